@@ -1,0 +1,5 @@
+"""`python -m checkfu_mount` is the `checkfu-mount` command."""
+
+from .cli.main import main
+
+main()

@@ -1,0 +1,1 @@
+"""The `checkfu-mount` command."""

@@ -1,0 +1,1 @@
+"""The control plane: keys, trees, Runs, authority and writeback."""

@@ -1,0 +1,1 @@
+"""Names, manifests, changes and limits. Synchronous, with no I/O; names are bytes."""

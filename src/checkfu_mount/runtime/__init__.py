@@ -1,0 +1,1 @@
+"""The mount daemon: one Run served as one FUSE mount."""
