@@ -126,7 +126,7 @@ def _checked(base_url: str, allow_clear_text: bool) -> httpx.URL:
         raise CheckfuError(
             Code.USAGE, "the control plane's URL must start with https:// or http:// and hold no password"
         )
-    if url.scheme == "http" and not (allow_clear_text or _is_loopback(url.host)):
+    if url.scheme == "http" and not (allow_clear_text or is_loopback(url.host)):
         raise CheckfuError(
             Code.USAGE,
             f"refusing to send a token in clear text to {url.host}: "
@@ -135,7 +135,7 @@ def _checked(base_url: str, allow_clear_text: bool) -> httpx.URL:
     return url
 
 
-def _is_loopback(host: str) -> bool:
+def is_loopback(host: str) -> bool:
     try:
         return ipaddress.ip_address(host).is_loopback
     except ValueError:

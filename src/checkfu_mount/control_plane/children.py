@@ -1,0 +1,53 @@
+"""Child processes, in which all Git and packing work runs so that the event loop only answers.
+
+A child gets a short, fixed environment, and it and its own children end when its caller gives up.
+"""
+
+import asyncio
+import os
+import signal
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from subprocess import PIPE
+from typing import NamedTuple
+
+_INHERITED = (
+    "PATH", "PYTHONPATH", "LD_LIBRARY_PATH", "SSL_CERT_FILE", "SSL_CERT_DIR", "GIT_SSL_CAINFO",
+    "https_proxy", "HTTPS_PROXY", "no_proxy", "NO_PROXY",
+)  # fmt: skip
+
+
+class Finished(NamedTuple):
+    status: int
+    output: bytes
+    errors: str
+
+    @property
+    def complaint(self) -> str:
+        """The line of standard error that best says what went wrong."""
+        lines = self.errors.strip().splitlines() or [f"exit status {self.status}"]
+        return next((line.removeprefix("fatal: ") for line in lines if line.startswith("fatal: ")), lines[-1])
+
+
+async def run(
+    command: Sequence[str], environment: Mapping[str, str], feed: bytes = b"", descriptors: Sequence[int] = ()
+) -> Finished:
+    inherited = {name: os.environ[name] for name in _INHERITED if name in os.environ}
+    child = await asyncio.create_subprocess_exec(
+        *command,
+        stdin=PIPE,
+        stdout=PIPE,
+        stderr=PIPE,
+        env={**inherited, **environment},
+        pass_fds=descriptors,
+        cwd="/",
+        start_new_session=True,
+    )
+    try:
+        output, errors = await child.communicate(feed)
+    except BaseException:
+        with suppress(ProcessLookupError):
+            os.killpg(child.pid, signal.SIGKILL)
+        await child.wait()
+        raise
+    return Finished(await child.wait(), output, errors.decode(errors="replace"))

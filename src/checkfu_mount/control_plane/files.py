@@ -1,0 +1,52 @@
+"""Files: uploads, which never come back out, and a Session's captured outputs, which do."""
+
+from pathlib import Path
+
+from ..wire.errors import CheckfuError, Code
+from ..wire.identity import Key
+from ..wire.resources import File
+from . import sessions
+from .database import Row, new_id
+from .packing.pack import Packed
+from .plane import Plane
+
+
+def describe(row: Row) -> File:
+    return File(**row, downloadable=row["session_id"] is not None)
+
+
+def create(
+    plane: Plane,
+    workspace_id: str,
+    packed: Packed,
+    name: str,
+    mime_type: str,
+    expires_at: float | None,
+    session_id: str | None = None,
+) -> File:
+    """Record what `packer.pack_files` made. With `session_id` it is that Session's captured output."""
+    row = plane.db.create(
+        "files",
+        new_id("file"),
+        workspace_id=workspace_id,
+        name=name,
+        size=packed.size,
+        digest=f"sha256:{packed.content_digest}",
+        mime_type=mime_type,
+        manifest_digest=packed.manifest_digest,
+        session_id=session_id,
+        expires_at=expires_at,
+    )
+    plane.storage.keep(Path(packed.folder), row["id"])
+    return describe(row)
+
+
+def downloadable(plane: Plane, key: Key, file_id: str) -> File:
+    """A captured output that `key` may download at this instant."""
+    file = describe(plane.db.find("files", key.workspace_id, file_id))
+    if file.session_id is None:
+        raise CheckfuError(
+            Code.FORBIDDEN, f"{file_id} is an upload, and only captured outputs are downloadable"
+        )
+    sessions.usable(plane, key, file.session_id)
+    return file

@@ -1,0 +1,98 @@
+"""Running `git` on a store, free of the machine's configuration.
+
+A Connection's token reaches `git` through a pipe, only when the Connection's own host asks for it,
+and no redirect is followed. It is in no argument, variable or file, and is struck from errors.
+"""
+
+import os
+from collections.abc import Mapping
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+from pathlib import Path
+from urllib.parse import urlsplit
+
+from ..core.git import ISOLATED_ENVIRONMENT
+from ..wire.errors import CheckfuError, Code
+from ..wire.identity import Provider
+from . import children
+from .children import Finished
+
+_CONFIG = {
+    "core.hooksPath": "/dev/null",
+    "gc.auto": "0",
+    "maintenance.auto": "false",
+    # These three keep memory bounded, however large a file or a pack is.
+    "core.bigFileThreshold": "16m",
+    "core.packedGitWindowSize": "16m",
+    "core.packedGitLimit": "128m",
+    "fetch.unpackLimit": "1",
+    "http.followRedirects": "false",
+    "http.lowSpeedLimit": "1",
+    "http.lowSpeedTime": "60",
+}
+
+
+@dataclass(frozen=True)
+class Remote:
+    """A repository, as one Connection reaches it."""
+
+    url: str
+    """On the Connection's host; or, for a local repository, the path of its Git folder."""
+    base_url: str
+    provider: Provider
+    token: str | None = field(default=None, repr=False)
+
+    @property
+    def is_local(self) -> bool:
+        return self.url.startswith("/")
+
+
+def environment(store: Path, config: Mapping[str, str] = {}) -> dict[str, str]:
+    settings = {**_CONFIG, **config}
+    variables = ISOLATED_ENVIRONMENT | {
+        "GIT_DIR": str(store),
+        "GIT_ALLOW_PROTOCOL": "",
+        "GIT_NO_REPLACE_OBJECTS": "1",
+        "GIT_CONFIG_COUNT": str(len(settings)),
+    }
+    for number, (name, value) in enumerate(settings.items()):
+        variables |= {f"GIT_CONFIG_KEY_{number}": name, f"GIT_CONFIG_VALUE_{number}": value}
+    return variables
+
+
+async def run(
+    store: Path,
+    *arguments: str,
+    remote: Remote | None = None,
+    feed: bytes = b"",
+    variables: Mapping[str, str] = {},
+) -> Finished:
+    """Run one command. It can reach no other repository unless `remote` is given."""
+    config, descriptors = {}, []
+    with ExitStack() as stack:
+        if remote:
+            address = urlsplit(remote.url)
+            variables = {**variables, "GIT_ALLOW_PROTOCOL": address.scheme or "file"}
+        if remote and remote.token:
+            reader, writer = os.pipe()
+            stack.callback(os.close, reader)
+            with os.fdopen(writer, "w") as pipe:
+                pipe.write(f"username=x-access-token\npassword={remote.token}\n")
+            helper = f'!answer() {{ test "$1" != get || cat /dev/fd/{reader}; }}; answer'
+            config[f"credential.{address.scheme}://{address.netloc}.helper"] = helper
+            descriptors.append(reader)
+        try:
+            done = await children.run(
+                ["git", *arguments], {**environment(store, config), **variables}, feed, descriptors
+            )
+        except FileNotFoundError as error:
+            raise CheckfuError(
+                Code.INTERNAL, "git is not installed on the control plane's machine"
+            ) from error
+    if remote and remote.token:
+        return Finished(
+            done.status,
+            done.output.replace(remote.token.encode(), b"***") if done.status else done.output,
+            done.errors.replace(remote.token, "***"),
+        )
+    return done

@@ -1,0 +1,108 @@
+"""Routes for Files and FileTrees."""
+
+import json
+from collections.abc import AsyncIterator
+from typing import Annotated
+
+from fastapi import APIRouter, Query, Request
+from starlette.concurrency import iterate_in_threadpool
+from starlette.datastructures import UploadFile
+from starlette.responses import StreamingResponse
+
+from ...core import limits
+from ...core.errors import Malformed
+from ...core.manifest import ROOT
+from ...wire.errors import CheckfuError, Code
+from ...wire.resources import File, FileTree, FileTreeCreate, Retention, RevisionCreate, Withdrawal
+from .. import files, packer, trees, withdrawal
+from ..packing.pack import Reader
+from .calls import Call, Caller, IdempotencyKey, Once, OnceByContract
+
+router = APIRouter(prefix="/v1", tags=["content"])
+
+_ONE_FILE = {"type": "object", "properties": {"file": {"type": "string", "format": "binary"}}}
+
+
+@router.post(
+    "/files", openapi_extra={"requestBody": {"content": {"multipart/form-data": {"schema": _ONE_FILE}}}}
+)
+async def upload_file(
+    request: Request,
+    idempotency_key: IdempotencyKey,
+    retention_seconds: Annotated[Retention | None, Query()] = None,
+) -> File:
+    call = Call(request, idempotency_key)
+    plane = call.plane
+    async with request.form(max_files=1, max_fields=0) as form, plane.storage.staging() as folder:
+        part = next(iter(form.values()), None)
+        if not isinstance(part, UploadFile):
+            raise Malformed("the body must be multipart/form-data that holds exactly one file")
+        if (size := part.size or 0) > limits.FILE_BYTES:
+            raise CheckfuError(
+                Code.TOO_LARGE, f"the file is larger than {limits.human_size(limits.FILE_BYTES)}"
+            )
+        name, mime_type = part.filename or "file", part.content_type or "application/octet-stream"
+        [packed] = await packer.pack_files(folder, part.file, [(0, size)])
+        async with call.turn():
+            # A retry has another multipart boundary, so it is known by what it holds.
+            call.replay_if_repeated(json.dumps([name, mime_type, packed.content_digest]).encode())
+            expires_at = plane.deadline(retention_seconds)
+            return call.commit(
+                lambda: files.create(plane, call.key.workspace_id, packed, name, mime_type, expires_at)
+            )
+
+
+@router.get("/files/{file_id}")
+async def get_file(file_id: str, call: Caller) -> File:
+    return files.describe(call.plane.db.find("files", call.key.workspace_id, file_id))
+
+
+@router.get("/files/{file_id}/content", response_class=StreamingResponse)
+async def download_file(file_id: str, call: Caller) -> StreamingResponse:
+    """The exact bytes of a captured output."""
+    file = files.downloadable(call.plane, call.key, file_id)
+    reader = Reader(call.plane.storage.folder(file_id))
+
+    async def pieces() -> AsyncIterator[bytes]:
+        async for piece in iterate_in_threadpool(reader.content(ROOT)):
+            files.downloadable(call.plane, call.key, file_id)
+            yield piece
+
+    # The sandbox chose these bytes, so no browser may treat them as a page of this server.
+    headers = {
+        "Content-Type": file.mime_type,
+        "Content-Length": str(file.size),
+        "Content-Disposition": "attachment",
+    }
+    return StreamingResponse(pieces(), headers=headers)
+
+
+@router.delete("/files/{file_id}")
+async def delete_file(file_id: str, call: Caller) -> Withdrawal:
+    return await withdrawal.erase(call.plane, call.key, "files", file_id)
+
+
+@router.post("/file-trees")
+async def create_tree(body: FileTreeCreate, call: OnceByContract) -> FileTree:
+    async with call.plane.storage.staging() as folder:
+        staged = await trees.stage(call.plane, call.key, folder, body.source, body)
+        return call.commit(lambda: trees.create(call.plane, call.key, body, staged))
+
+
+@router.get("/file-trees/{tree_id}")
+async def get_tree(tree_id: str, call: Caller) -> FileTree:
+    return trees.describe(call.plane, call.plane.db.find("trees", call.key.workspace_id, tree_id))
+
+
+@router.post("/file-trees/{tree_id}/revisions")
+async def publish_version(tree_id: str, body: RevisionCreate, call: Once) -> FileTree:
+    """Publish new files, or resolve a Git tree's ref again."""
+    source = trees.source_of(call.plane.db.find("trees", call.key.workspace_id, tree_id))
+    async with call.plane.storage.staging() as folder:
+        staged = await trees.stage(call.plane, call.key, folder, source, body)
+        return call.commit(lambda: trees.publish(call.plane, call.key, tree_id, body, staged))
+
+
+@router.delete("/file-trees/{tree_id}")
+async def erase_tree(tree_id: str, call: Caller) -> Withdrawal:
+    return await withdrawal.erase(call.plane, call.key, "trees", tree_id)

@@ -1,0 +1,20 @@
+"""What an operator chooses for one server. Fixed for the life of the process."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from ..core.bounds import Bounds
+
+
+@dataclass(frozen=True)
+class Settings:
+    data: Path
+    local_repos: tuple[Path, ...]
+    """With symlinks resolved."""
+    retention: float | None
+    """The default lifetime of content, and the longest, in seconds."""
+    rate_limit: int | None
+    """Requests a minute for each API key."""
+    lease: float
+    barrier_timeout: float
+    pull_request_bounds: Bounds

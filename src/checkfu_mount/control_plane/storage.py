@@ -1,0 +1,64 @@
+"""Content on disk: one folder for each File, tree version or binding, named by its id.
+
+A folder is built in `staging/` and renamed into `store/` whole. Erasing is removing it, and one that
+no live row names is removed at the next start, so a crash leaves nothing half made or half erased.
+"""
+
+import asyncio
+import os
+import shutil
+import tempfile
+from collections.abc import AsyncIterator, Collection, Iterable
+from contextlib import asynccontextmanager, suppress
+from pathlib import Path
+
+from .packing.pack import sync
+
+
+def write_durably(path: Path, content: bytes) -> None:
+    """Put a whole file in place, readable by its owner alone."""
+    with tempfile.NamedTemporaryFile(dir=path.parent, delete=False) as file:
+        file.write(content)
+    sync(file.name)
+    os.replace(file.name, path)
+    sync(path.parent)
+
+
+class Storage:
+    def __init__(self, data: Path, live_ids: Collection[str]) -> None:
+        self._store, self._staging = data / "store", data / "staging"
+        self._store.mkdir(exist_ok=True)
+        self._staging.mkdir(exist_ok=True)
+        for folder in (*self._store.iterdir(), *self._staging.iterdir()):
+            if folder.name not in live_ids:
+                # A child of a killed server may still be writing there; the next start gets the rest.
+                shutil.rmtree(folder, ignore_errors=True)
+
+    def folder(self, name: str) -> Path:
+        return self._store / name
+
+    def git_store(self, version_id: str) -> Path:
+        """The shallow bare repository that holds a Git version's commit."""
+        return self._store / version_id / "git"
+
+    @asynccontextmanager
+    async def staging(self) -> AsyncIterator[Path]:
+        """An empty folder, removed afterwards with whatever `keep` has not taken."""
+        folder = Path(tempfile.mkdtemp(dir=self._staging))
+        try:
+            yield folder
+        finally:
+            await asyncio.to_thread(shutil.rmtree, folder, ignore_errors=True)
+
+    def keep(self, staged: Path, name: str) -> None:
+        kept = staged.rename(self.folder(name))
+        sync(kept.parent)
+
+    async def remove(self, names: Iterable[str]) -> None:
+        def remove_all() -> None:
+            for name in names:
+                with suppress(FileNotFoundError):
+                    shutil.rmtree(self.folder(name))
+            sync(self._store)
+
+        await asyncio.to_thread(remove_all)
