@@ -33,18 +33,22 @@ async def run(
     command: Sequence[str], environment: Mapping[str, str], feed: bytes = b"", descriptors: Sequence[int] = ()
 ) -> Finished:
     inherited = {name: os.environ[name] for name in _INHERITED if name in os.environ}
-    child = await asyncio.create_subprocess_exec(
-        *command,
-        stdin=PIPE,
-        stdout=PIPE,
-        stderr=PIPE,
-        env={**inherited, **environment},
-        pass_fds=descriptors,
-        cwd="/",
-        start_new_session=True,
-    )
+    # Not a pipe: uvloop raises on writing to one whose reader has already finished.
+    with os.fdopen(os.memfd_create("feed"), "w+b") as source:
+        source.write(feed)
+        source.seek(0)
+        child = await asyncio.create_subprocess_exec(
+            *command,
+            stdin=source,
+            stdout=PIPE,
+            stderr=PIPE,
+            env={**inherited, **environment},
+            pass_fds=descriptors,
+            cwd="/",
+            start_new_session=True,
+        )
     try:
-        output, errors = await child.communicate(feed)
+        output, errors = await child.communicate()
     except BaseException:
         with suppress(ProcessLookupError):
             os.killpg(child.pid, signal.SIGKILL)
