@@ -17,7 +17,7 @@ from ..wire.resources import (
     OutputsBindingCreate,
     TreeBindingCreate,
 )
-from . import connections, git_import, identity, sessions, trees
+from . import connections, git, identity, sessions, trees
 from .database import Row, new_id
 from .plane import Plane
 
@@ -39,12 +39,14 @@ async def check_writeback(plane: Plane, key: Key, session_id: str, request: Bind
     version = trees.select(plane, request.file_tree_id, request.version_policy)
     if source.provider != "git" and not (request.writeback.base or version["branch"]):
         raise Malformed("the version was not resolved from a branch, so the pull request needs a base")
-    await git_import.check_can_push(
-        plane.storage.git_store(version["id"]),
-        connections.remote(plane, source),
-        version["commit_id"],
-        request.writeback.branch_prefix + session_id,
-    )
+    ref = f"refs/heads/{request.writeback.branch_prefix}{session_id}".replace("\0", " ")
+    if (await git.run(plane.storage.git_store(version["id"]), "check-ref-format", ref)).status:
+        raise Malformed("branch_prefix does not make a valid branch name")
+    # Here, so that a server that never writes back starts without an HTTP client.
+    from .writeback.providers import check_can_push
+
+    _check(plane, key, session_id, request)
+    await check_can_push(connections.remote(plane, source))
 
 
 def create(plane: Plane, key: Key, session_id: str, request: BindingCreate) -> Binding:

@@ -87,6 +87,7 @@ CREATE TABLE bindings (
     file_tree_id TEXT REFERENCES trees,
     mount_path TEXT,
     request TEXT,  -- JSON
+    claim TEXT,  -- JSON: its one settlement, and how far its writeback has got
     receipt TEXT,  -- JSON
     UNIQUE (session_id, slot)
 );

@@ -98,8 +98,8 @@ def _bury(plane: Plane, table: str, row_id: str, cause: Cause) -> list[str]:
     plane.db.execute(f"UPDATE {table} SET erased = coalesce(erased, ?){emptied} WHERE id = ?", cause, row_id)
     plane.db.execute("DELETE FROM replays WHERE instr(subjects, ?)", row_id)
     if table == "sessions":
-        sql = "UPDATE bindings SET mount_path = NULL, request = NULL, receipt = NULL WHERE session_id = ?"
-        plane.db.execute(sql, row_id)
+        emptied = "mount_path = NULL, request = NULL, claim = NULL, receipt = NULL"
+        plane.db.execute(f"UPDATE bindings SET {emptied} WHERE session_id = ?", row_id)
     # What a writable binding exported holds bytes of its tree, and is the Session's product too.
     exporters = plane.db.column(
         "SELECT DISTINCT id FROM holdings WHERE access = 'read_write' AND ? IN (session_id, version_id)",

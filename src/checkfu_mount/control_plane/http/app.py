@@ -16,6 +16,8 @@ from ... import __version__
 from ...wire.base import API_VERSION, VERSION_HEADER, ErrorEnvelope
 from .. import withdrawal
 from ..plane import Plane
+from ..writeback import routes as settlement_routes
+from ..writeback.reconciler import Reconciler
 from . import content_routes, identity_routes, mount_routes, session_routes
 from .calls import Replay
 from .errors import response_for
@@ -44,6 +46,7 @@ async def _lifespan(app: FastAPI) -> AsyncIterator[None]:
     plane: Plane = app.state.plane
     async with asyncio.TaskGroup() as group:
         chores = [group.create_task(withdrawal.expire_forever(plane))]
+        chores.append(group.create_task(app.state.reconciler.run_forever()))
         yield
         for chore in chores:
             chore.cancel()
@@ -66,7 +69,8 @@ def create_app(plane: Plane) -> FastAPI:
         exception_handlers=dict.fromkeys((Replay, HTTPException, RequestValidationError), _answer),
     )
     app.state.plane, app.state.statuses = plane, Counter[int]()
-    for routes in (mount_routes, content_routes, session_routes, identity_routes):
+    app.state.reconciler = Reconciler(plane)
+    for routes in (mount_routes, settlement_routes, content_routes, session_routes, identity_routes):
         app.include_router(routes.router)
 
     @app.get("/healthz", include_in_schema=False)

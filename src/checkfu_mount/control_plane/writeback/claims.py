@@ -1,0 +1,98 @@
+"""A binding's one settlement as it is stored, and the receipt that follows from it.
+
+The receipt is derived from the claim and saved in the same transaction, so the two cannot disagree.
+"""
+
+import time
+from typing import NamedTuple
+
+from pydantic import Field
+
+from ...wire.base import Model
+from ...wire.errors import CheckfuError, Code
+from ...wire.resources import PullRequestPolicy
+from ...wire.settlement import CapturedOutput, Outcome, Receipt
+from .. import sessions
+from ..plane import Plane
+from .states import START, Effect, Event, State
+
+
+class Proposal(NamedTuple):
+    branch: str
+    base: str
+    title: str
+    body: str
+    draft: bool
+
+
+class Writeback(Model):
+    # Fixed by the claim.
+    commit: str
+    proposal: Proposal
+    last: Effect
+    claimed_at: float
+    # Progress.
+    state: State = START
+    detail: str = ""
+    attempts: int = 0
+    """Attempts at the current effect that came to nothing."""
+    not_before: float = 0
+    lost_at: float = 0
+    pull_request: tuple[int, str] | None = None
+
+    def apply(self, event: Event, detail: str = "", pause: float = 0) -> None:
+        self.state = self.state.after(event, self.last)
+        self.detail = detail
+        if event in (Event.CONFIRMED, Event.RETRY):
+            self.attempts = 0
+        elif event in (Event.DEFERRED, Event.LAPSED):
+            pause = max(pause, 0.25 * 2**self.attempts)
+            self.attempts += 1
+        elif event is Event.UNANSWERED:
+            self.lost_at = time.time()
+        self.not_before = max(self.not_before, time.time() + pause)
+
+
+class Claim(Model):
+    binding_id: str
+    digest: str
+    run_id: str
+    """The Run under whose authority the effects are made."""
+    outputs: list[CapturedOutput] = Field(default_factory=list)
+    writeback: Writeback | None = None
+
+    @property
+    def receipt(self) -> Receipt:
+        receipt = Receipt(
+            binding_id=self.binding_id, digest=self.digest, outcome=Outcome.RECORDED, outputs=self.outputs
+        )
+        if writeback := self.writeback:
+            receipt.outcome = writeback.state.outcome
+            receipt.detail = writeback.detail
+            receipt.commit = writeback.commit
+            receipt.branch = writeback.proposal.branch if writeback.state.pushed else None
+            receipt.pull_request_number, receipt.pull_request_url = writeback.pull_request or (None, None)
+        return receipt
+
+
+def branch_name(policy: PullRequestPolicy, binding_id: str) -> str:
+    return policy.branch_prefix + binding_id.partition("_")[2][:12]
+
+
+def load(plane: Plane, binding_id: str) -> Claim | None:
+    stored = plane.db.value("SELECT claim FROM bindings WHERE id = ?", binding_id)
+    return Claim.model_validate_json(stored) if stored else None
+
+
+def require(plane: Plane, binding_id: str) -> Claim:
+    if (claim := load(plane, binding_id)) is None:
+        raise CheckfuError(Code.NOT_FOUND, "the binding has not been settled")
+    return claim
+
+
+def save(plane: Plane, claim: Claim) -> None:
+    with plane.db.transaction():
+        plane.db.execute(
+            "UPDATE bindings SET claim = ? WHERE id = ?", claim.model_dump_json(), claim.binding_id
+        )
+        sessions.record_receipt(plane, claim.receipt)

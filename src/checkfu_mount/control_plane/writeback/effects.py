@@ -1,0 +1,141 @@
+"""One step of a writeback: look at the provider, and send the next request if the table allows it.
+
+Authority and policy are evaluated before each read and each effect. No `await` comes between the last
+evaluation and storing the intent, and the request starts straight after it.
+"""
+
+import logging
+import time
+
+from ...core.errors import Malformed
+from ...wire.errors import CheckfuError
+from ...wire.resources import GitSource, TreeBindingCreate
+from .. import bindings, connections, trees
+from ..plane import Plane
+from . import checks, claims, commit
+from .claims import Claim
+from .providers import adapter
+from .providers.forge import Forge, PullRequest
+from .providers.host import Deferred, Refused, Setback, Unanswered
+from .providers.plain import PlainGit
+from .states import Effect, Event, Phase
+
+log = logging.getLogger(__name__)
+
+ATTEMPTS = 6
+"""Attempts known to have had no effect, after which the writeback fails and waits for a person."""
+
+
+class Step:
+    """Only one step of a binding runs at a time, though a person's retry can come in the middle of it."""
+
+    def __init__(self, plane: Plane, claim: Claim) -> None:
+        assert claim.writeback
+        self._plane, self._binding_id, self._before = plane, claim.binding_id, claim.writeback
+        self._folder = plane.storage.folder(claim.binding_id)
+        self._began = time.time()
+
+    async def take(self) -> None:
+        state = self._before.state
+        if state.accepts(Event.UNANSWERED):
+            self._record(Event.UNANSWERED, "the control plane stopped while its request was under way")
+        elif state.accepts(Event.INTENT) and self._before.attempts >= ATTEMPTS:
+            self._record(Event.REFUSED, f"gave up after {ATTEMPTS} attempts: {self._before.detail}")
+        else:
+            await self._look_then_send(may_send=state.accepts(Event.INTENT))
+
+    async def _look_then_send(self, may_send: bool) -> None:
+        sent = False
+        try:
+            host = self._permitted()
+            found = await self._look(host)
+            if not found and not may_send:
+                self._not_found(host)
+                return
+            if not found:
+                pack = await commit.pack_of(self._folder) if self._pushing else b""
+                self._permitted()
+                self._record(Event.INTENT)
+                sent = True
+                found = await self._send(host, pack)
+        except Exception as error:
+            if not isinstance(error, Setback):
+                log.exception("a writeback step failed", extra={"binding_id": self._binding_id})
+                error = Unanswered("the control plane failed; its log says why")
+            pause = error.pause if isinstance(error, Deferred) else 0
+            self._record(_event_for(error, may_send, sent), str(error), pause)
+        else:
+            opened = found if isinstance(found, PullRequest) and not self._pushing else None
+            self._record(Event.CONFIRMED, pull_request=(opened.number, opened.html_url) if opened else None)
+
+    @property
+    def _pushing(self) -> bool:
+        return self._before.state.effect is Effect.PUSH
+
+    def _permitted(self) -> PlainGit:
+        """The provider, if authority and policy allow this writeback to use it at this instant."""
+        try:
+            claim = claims.require(self._plane, self._binding_id)
+            if cause := self._plane.authority.standing(claim.run_id).closed.get(self._binding_id):
+                raise Refused(cause.sentence)
+            holding = self._plane.authority.holding(claim.run_id, self._binding_id)
+            request, source = bindings.request_of(holding), trees.source_of(holding)
+            assert isinstance(request, TreeBindingCreate)
+            assert request.writeback
+            assert isinstance(source, GitSource)
+            limits = self._plane.settings.pull_request_bounds
+            checks.allowed(commit.changes_of(self._folder), limits, request.writeback.protected_paths)
+            remote = connections.remote(self._plane, source)
+        except (CheckfuError, Malformed) as error:
+            raise Refused(str(error)) from None
+        return adapter(remote)
+
+    async def _look(self, host: PlainGit) -> PullRequest | bool:
+        """What shows that the current effect has been made, if anything does."""
+        branch = self._before.proposal.branch
+        tip = await host.tip(branch) if self._pushing else None
+        if tip is None and isinstance(host, Forge):
+            pull = await host.find(branch, self._before.claimed_at, self._permitted)
+            if not self._pushing:
+                return pull or False
+            # A branch that was merged and deleted lives on in its pull request.
+            tip = pull.head.sha if pull else None
+        if tip not in (None, self._before.commit):
+            raise Refused(f"the branch name {branch} is taken: it is at {tip}, not at this commit")
+        return tip is not None
+
+    async def _send(self, host: PlainGit, pack: bytes) -> PullRequest | bool:
+        if not self._pushing:
+            assert isinstance(host, Forge)
+            return await host.open(self._before.proposal)
+        await host.push(self._before.proposal.branch, self._before.commit, pack)
+        return True
+
+    def _not_found(self, host: PlainGit) -> None:
+        limit = host.time_limit if isinstance(host, Forge) and not self._pushing else None
+        if limit is not None and self._began >= self._before.lost_at + limit:
+            self._record(Event.LAPSED, self._before.detail)
+        elif self._before.state.phase is Phase.LOST:
+            effect = "branch" if self._pushing else "pull request"
+            self._record(
+                Event.UNSEEN, f"{self._before.detail}; the {effect} is not there, but may yet appear"
+            )
+
+    def _record(
+        self, event: Event, detail: str = "", pause: float = 0, pull_request: tuple[int, str] | None = None
+    ) -> None:
+        claim = claims.load(self._plane, self._binding_id)
+        if claim and claim.writeback:  # Unless the Session was erased meanwhile.
+            claim.writeback.apply(event, detail, pause)
+            claim.writeback.pull_request = pull_request
+            claims.save(self._plane, claim)
+            effect, phase = claim.writeback.state
+            log.info("writeback", extra={"binding_id": self._binding_id, "effect": effect, "phase": phase})
+
+
+def _event_for(setback: Exception, may_send: bool, sent: bool) -> Event:
+    if not may_send:
+        return Event.UNSEEN
+    if isinstance(setback, Refused):
+        return Event.REFUSED
+    return Event.UNANSWERED if sent and isinstance(setback, Unanswered) else Event.DEFERRED

@@ -1,0 +1,102 @@
+"""The settlement routes: three that a mount token opens, and the patch, which an API key does."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from typing import Annotated
+
+from fastapi import APIRouter, Query, Request
+from starlette.responses import StreamingResponse
+
+from ...core.limits import MIB
+from ...wire.errors import CheckfuError, Code
+from ...wire.settlement import Receipt
+from .. import identity, sessions
+from ..database import erasure_of
+from ..http.calls import Call, Caller, MountCall, MountCaller
+from . import claims, commit, intake
+from .reconciler import Reconciler
+
+router = APIRouter(prefix="/v1", tags=["settlement"])
+
+_SETTLEMENT = "/mount/bindings/{binding_id}/settlement"
+_LONGEST_WAIT = 300
+_BODY = {
+    "description": "One line of JSON, `{digest, changes, pull_request}`, then each change's `size` bytes.",
+    "content": {"application/octet-stream": {"schema": {"type": "string", "format": "binary"}}},
+}
+
+
+def _reconciler(request: Request) -> Reconciler:
+    reconciler: Reconciler = request.app.state.reconciler
+    return reconciler
+
+
+@router.put(_SETTLEMENT, openapi_extra={"requestBody": _BODY})
+async def settle(binding_id: str, call: MountCaller, request: Request) -> Receipt:
+    """Claim the binding's one settlement. Answered once the diff is durable, before any Git effect."""
+    claim = await intake.accept(call.plane, call.run_id, binding_id, request.stream())
+    _reconciler(request).attend(binding_id)
+    return claim.receipt
+
+
+@router.get(_SETTLEMENT)
+async def get_receipt(
+    binding_id: str, call: MountCaller, request: Request, wait: Annotated[float, Query(ge=0)] = 0
+) -> Receipt:
+    """The receipt, after up to `wait` seconds (at most 300) if it is pending."""
+    _may_hear(call, binding_id)
+    try:
+        await _reconciler(request).wait(binding_id, min(wait, _LONGEST_WAIT))
+    finally:
+        _may_hear(call, binding_id)
+    return claims.require(call.plane, binding_id).receipt
+
+
+@router.post(_SETTLEMENT + "/retry")
+async def retry(binding_id: str, call: MountCaller, request: Request) -> Receipt:
+    """Allow a failed or uncertain effect to be sent again if it is not found, under this Run's authority."""
+    intake.writable(call.plane, call.run_id, binding_id)
+    return _reconciler(request).retry(call.run_id, binding_id).receipt
+
+
+@router.get("/resource-bindings/{binding_id}/patch", response_class=StreamingResponse)
+async def get_patch(binding_id: str, call: Caller) -> StreamingResponse:
+    """What a binding with a pull-request policy exported, for `git apply`, whatever became of it."""
+    _may_read(call, binding_id)
+    if not (writeback := claims.require(call.plane, binding_id).writeback):
+        raise CheckfuError(Code.NOT_FOUND, "there is no patch: the binding has no policy, or had no changes")
+    async with call.plane.storage.staging() as folder:
+        try:
+            await commit.write_patch(
+                call.plane.storage.folder(binding_id), writeback.commit, folder / "patch"
+            )
+        finally:
+            _may_read(call, binding_id)
+        size, patch = (folder / "patch").stat().st_size, (folder / "patch").open("rb")
+
+    async def pieces() -> AsyncIterator[bytes]:
+        with patch:
+            while piece := await asyncio.to_thread(patch.read, MIB):
+                _may_read(call, binding_id)
+                yield piece
+
+    return StreamingResponse(pieces(), media_type="text/x-diff", headers={"Content-Length": str(size)})
+
+
+def _may_hear(call: MountCall, binding_id: str) -> None:
+    """A live Run may still learn how far its writeback got when its Connection was taken away."""
+    standing = call.plane.authority.standing(call.run_id)
+    cause = standing.closed.get(binding_id)
+    if standing.dead or cause is None or cause.erases:
+        call.plane.authority.holding(call.run_id, binding_id)
+
+
+def _may_read(call: Call, binding_id: str) -> None:
+    """A patch holds bytes of the tree, so it takes the authority that a new Run would."""
+    binding = call.plane.db.find("bindings", call.key.workspace_id, binding_id)
+    session = sessions.usable(call.plane, call.key, binding["session_id"])
+    holding = call.plane.db.row("SELECT * FROM holdings WHERE binding_id = ?", binding_id)
+    if holding and erasure_of(holding):
+        raise CheckfuError(Code.NOT_FOUND, "there is no patch: its tree was erased or has expired")
+    if holding and holding["connection_id"]:
+        identity.permission(call.plane, call.key, session["acted_as"], holding["connection_id"])
