@@ -3,6 +3,7 @@
 from collections.abc import AsyncIterable, AsyncIterator, Callable
 from contextlib import AbstractAsyncContextManager
 
+import anyio
 import httpx_ws
 
 from ..core.limits import MANIFEST_BYTES
@@ -57,9 +58,13 @@ class MountClient(Transport):
     async def _fetch(self, path: str, at_most: int, query: dict[str, int]) -> bytes:
         pieces = []
         async with self.stream("GET", path, params=query) as response:
-            async for piece in response.aiter_raw():
-                pieces.append(piece)
-                at_most -= len(piece)
-                if at_most < 0:
-                    raise CheckfuError(Code.UNREACHABLE, "the control plane sent more than was asked for")
+            # Cancelling unwinds httpx's nested generators; an exception raised here would abandon them.
+            with anyio.CancelScope() as reading:
+                async for piece in response.aiter_raw():
+                    pieces.append(piece)
+                    at_most -= len(piece)
+                    if at_most < 0:
+                        reading.cancel()
+        if at_most < 0:
+            raise CheckfuError(Code.UNREACHABLE, "the control plane sent more than was asked for")
         return b"".join(pieces)

@@ -107,6 +107,9 @@ class Transport:
         return CheckfuError(error.code, printable(error.message))
 
     def unreachable(self, cause: BaseException) -> CheckfuError:
+        # Under trio, a TLS failure has its words only at the bottom of the chain.
+        while not str(cause) and (deeper := cause.__cause__ or cause.__context__):
+            cause = deeper
         reason = printable(str(cause) or type(cause).__name__)
         return CheckfuError(Code.UNREACHABLE, f"cannot reach the control plane at {self.address}: {reason}")
 

@@ -57,7 +57,9 @@ async def detect_provider(base_url: str) -> Provider:
     except (httpx.HTTPError, httpx.InvalidURL) as error:
         reason = printable(str(error) or type(error).__name__)
         raise CheckfuError(Code.PROVIDER_UNAVAILABLE, f"cannot reach {base_url}: {reason}") from error
-    return "github" if any(name.startswith("x-github-") for name in github.headers) else "git"
+    # An Enterprise server in private mode refuses it too, and is known by its headers.
+    signed = any(name.startswith("x-github-") for name in github.headers)
+    return "github" if signed or '"verifiable_password_authentication"' in github.text else "git"
 
 
 def repository_url(base_url: str, provider: Provider, repository: str) -> str:

@@ -6,7 +6,7 @@ The source is only read. A refusal says whether the source is unusable or its ho
 import asyncio
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -30,34 +30,21 @@ class Resolved(NamedTuple):
 
 
 async def import_commit(
-    folder: Path, remote: Remote, ref: str | None, local_repos: Sequence[Path]
+    folder: Path, remote: Remote, ref: str | None, local_repos: Sequence[Path], authorize: Callable[[], None]
 ) -> tuple[Resolved, Packed]:
+    """`authorize` is called before each read of the source, and raises to stop it."""
     if ref is not None and not re.fullmatch(r"[^-+^\0- :*?\[\\\x7f][^\0- :*?\[\\\x7f]{0,1023}", ref):
         raise Malformed(f"'{printable(ref[:100])}' is not a branch, tag or commit")
     store = folder / "git"
     _output(await git.run(store, "init", "--quiet", "--bare", "--template="), remote)
+    authorize()
     if remote.is_local:
         return await _import_local(folder, store, remote, ref, local_repos)
-    resolved = await _fetch(store, remote, ref)
+    resolved = await _fetch(store, remote, ref, authorize)
     return resolved, await packer.pack_commit(folder, resolved.commit, git.environment(store))
 
 
-async def check_can_push(store: Path, remote: Remote, commit: str, branch: str) -> None:
-    """Refuse a Connection that the host would not let push. Nothing is sent."""
-    if (await git.run(store, "check-ref-format", _HEADS + branch.replace("\0", " "))).status:
-        raise Malformed("branch_prefix does not make a valid branch name")
-    if remote.is_local:
-        if not os.access(remote.url, os.W_OK):
-            raise CheckfuError(Code.FORBIDDEN, f"the server cannot push to {_name(remote)}: it is read-only")
-        return
-    done = await git.run(store, "push", "--dry-run", remote.url, f"{commit}:{_HEADS}{branch}", remote=remote)
-    if done.status and not _UNREACHABLE.search(done.errors):
-        reason = "the host refused its token" if remote.token else "it has no token"
-        raise CheckfuError(Code.FORBIDDEN, f"the Connection cannot push to {_name(remote)}: {reason}")
-    _output(done, remote)
-
-
-async def _fetch(store: Path, remote: Remote, ref: str | None) -> Resolved:
+async def _fetch(store: Path, remote: Remote, ref: str | None, authorize: Callable[[], None]) -> Resolved:
     names = ["HEAD"] if ref in (None, "HEAD") else [f"{_HEADS}{ref}", f"refs/tags/{ref}", f"{ref}"]
     listing = _output(
         await git.run(store, "ls-remote", "--symref", remote.url, *names, remote=remote), remote
@@ -72,6 +59,7 @@ async def _fetch(store: Path, remote: Remote, ref: str | None) -> Resolved:
     if wanted == "HEAD" and default:
         wanted = default[1]
     options = ("--quiet", "--depth=1", "--no-tags", "--no-write-fetch-head", "--no-recurse-submodules")
+    authorize()
     fetched = await git.run(store, "fetch", *options, remote.url, f"{wanted}:refs/base", remote=remote)
     if fetched.status and re.search("not our ref|unadvertised object", fetched.errors):
         raise _no_such_ref(remote, ref)

@@ -6,7 +6,8 @@ import os
 import time
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager, suppress
+from pathlib import Path
 
 from ..wire.errors import CheckfuError, Code
 from .authority import Authority
@@ -52,20 +53,17 @@ def open_plane(settings: Settings) -> Iterator[Plane]:
     with ExitStack() as stack:
         folder = os.open(settings.data, os.O_RDONLY | os.O_DIRECTORY)
         stack.callback(os.close, folder)
-        give_up = time.monotonic() + _LOCK_WAIT
-        while not _try_lock(folder):
-            if time.monotonic() > give_up:
-                raise CheckfuError(Code.BUSY, f"another server is using {settings.data}")
-            time.sleep(0.02)
+        _lock(folder, settings.data)
         db = stack.enter_context(closing(Database(settings.data / "plane.db")))
         # The last server may have been killed in the middle of an erasure.
         db.forget_history()
         yield Plane(settings, db)
 
 
-def _try_lock(descriptor: int) -> bool:
-    try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except BlockingIOError:
-        return False
-    return True
+def _lock(descriptor: int, folder: Path) -> None:
+    give_up = time.monotonic() + _LOCK_WAIT
+    while time.monotonic() < give_up:
+        with suppress(BlockingIOError):
+            return fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        time.sleep(0.02)
+    raise CheckfuError(Code.BUSY, f"another server is using {folder}")

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -49,7 +50,8 @@ def describe(plane: Plane, tree: Row) -> FileTree:
 async def stage(
     plane: Plane, key: Key, folder: Path, source: Source, request: FileTreeCreate | RevisionCreate
 ) -> Staged:
-    _authorize(plane, key, source, request.acted_as)
+    authorize = partial(_authorize, plane, key, source, request.acted_as)
+    authorize()
     ref = request.ref if isinstance(request, RevisionCreate) else None
     if not isinstance(source, GitSource):
         if request.files is None or ref is not None:
@@ -59,7 +61,9 @@ async def stage(
         raise Malformed("a Git tree takes no files")
     ref = ref or source.ref
     remote = connections.remote(plane, source)
-    resolved, packed = await git_import.import_commit(folder, remote, ref, plane.settings.local_repos)
+    resolved, packed = await git_import.import_commit(
+        folder, remote, ref, plane.settings.local_repos, authorize
+    )
     return Staged(packed, resolved.commit, resolved.branch, ref or resolved.branch)
 
 

@@ -71,14 +71,14 @@ def _copy(oids: list[bytes], writer: Writer, scratch: Path) -> Iterator[tuple[by
     with tempfile.TemporaryFile("w+", dir=scratch) as wanted:
         wanted.writelines(f"{oid.hex()}\n" for oid in oids)
         wanted.seek(0)
-        command = ["git", "cat-file", "--batch=%(objectsize)", "--buffer"]
+        command = ["git", "cat-file", "--batch=%(objectsize) %(objecttype)", "--buffer"]
         with subprocess.Popen(command, stdin=wanted, stdout=subprocess.PIPE, bufsize=BLOCK_SIZE) as objects:
             assert objects.stdout
             for oid in oids:
-                header = objects.stdout.readline().strip()
-                if not header.isdigit():
+                header = objects.stdout.readline().split()
+                if header[1:] not in ([b"blob"], [b"tree"], [b"commit"]):
                     raise _incomplete(oid.hex())
-                size = int(header)
+                size = int(header[0])
                 pieces = (objects.stdout.read(min(left, BLOCK_SIZE)) for left in range(size, 0, -BLOCK_SIZE))
                 offset = writer.add(oid, pieces)
                 if objects.stdout.read(1) != b"\n":
