@@ -1,0 +1,211 @@
+"""Git trees: what is imported, and what is refused."""
+
+import json
+import os
+import subprocess
+import sys
+import time
+from itertools import pairwise
+
+import pytest
+
+from checkfu_mount.control_plane import packing
+from checkfu_mount.control_plane.git import environment
+from checkfu_mount.control_plane.packing.pack import Packed
+from checkfu_mount.core.git import Mode
+from checkfu_mount.core.limits import MIB
+from tests.support.repos import Link, Script, commit, git, make_repo
+
+from .api import forbidden, malformed, meanwhile, ok, own_server, unusable
+
+ONE_COMMIT = b"commit refs/heads/main\ncommitter t <t@example.invalid> 0 +0000\ndata 0\n"
+
+
+def tree_of(repo, *records):
+    """A tree object made by hand, from (mode, name, id), which Git would never write."""
+    raw = b"".join(b"%s %s\0%s" % (mode, name, bytes.fromhex(oid)) for mode, name, oid in records)
+    return git(repo, "hash-object", "-w", "-t", "tree", "--literally", "--stdin", input=raw)
+
+
+def test_the_manifest_and_content_are_what_git_says(api, tmp_path):
+    files = {
+        "src/a.py": "a",
+        "src.py": "b",
+        "run": Script(b"#!"),
+        "link": Link("src"),
+        b"caf\xe9\n": "",
+        "z/.gitignore": "o",
+    }
+    repo = make_repo(
+        tmp_path / "repo", files | {"big": os.urandom(600_000), ".agents/skills/x/SKILL.md": "do"}
+    )
+    git(repo, "update-index", "--add", "--cacheinfo", f"160000,{'1' * 40},vendor")
+    git(repo, "commit", "--quiet", "--message", "submodule")
+    run = api.mounted(api.imported(repo))
+    manifest, stream = run.fetch()
+
+    records = (record.split("\t") for record in git(repo, "ls-tree", "-rtz", "HEAD").split("\0")[:-1])
+    expected = {os.fsencode(path): (int(facts[:6], 8), facts[-40:]) for facts, path in records}
+    expected[b""] = (Mode.FOLDER, git(repo, "rev-parse", "HEAD^{tree}"))
+    assert {
+        manifest.path(i): (mode, manifest.oid(i).hex()) for i, mode in enumerate(manifest.modes)
+    } == expected
+    objects = [("commit", manifest.commit.oid, manifest.commit.offset, manifest.commit.size)] + [
+        ("tree" if mode == Mode.FOLDER else "blob", manifest.oid(i), manifest.offsets[i], manifest.sizes[i])
+        for i, mode in enumerate(manifest.modes)
+        if mode != Mode.SUBMODULE
+    ]
+    for kind, oid, offset, size in objects:
+        assert (
+            git(repo, "hash-object", "-t", kind, "--stdin", input=stream[offset : offset + size]) == oid.hex()
+        )
+    assert (run.bindings[0]["commit"], run.bindings[0]["branch"]) == (git(repo, "rev-parse", "HEAD"), "main")
+
+
+def test_metadata_comes_first_and_equal_content_once(api, tmp_path):
+    files = {
+        "a": "<same>",
+        "d/b": "<same>",
+        "d/c": "<c>",
+        "e": "<e>",
+        "z/.gitignore": "<ignore>",
+        "z/l": Link("<l>"),
+    }
+    _, stream = api.mounted(api.imported(make_repo(tmp_path / "repo", files))).fetch()
+    assert stream.startswith(b"tree ")
+    assert stream.endswith(b"<ignore><l><same><c><e>")
+
+
+def test_a_version_has_a_whole_shallow_store_and_leaves_the_source_alone(tmp_path, small_repo):
+    head = commit(small_repo, {"a.txt": "two"})
+    before = {path: path.stat().st_mtime_ns for path in small_repo.rglob("*")}
+    with own_server(tmp_path) as api:
+        api.imported(small_repo)
+        [store] = api.server.data.glob("store/*/git")
+    assert {path: path.stat().st_mtime_ns for path in small_repo.rglob("*")} == before
+    small_repo.rename(tmp_path / "moved")
+    git(store, "--git-dir=.", "fsck", "--strict")
+    assert git(store, "--git-dir=.", "rev-list", "--all") == head
+
+
+@pytest.mark.parametrize("hosted", [False, True])
+def test_a_ref_is_a_branch_a_tag_or_a_commit(api, git_host, hosted):
+    repo = git_host.create({"a": "first"})
+    first = repo.git("rev-parse", "main")
+    second = repo.git("commit-tree", "-p", first, "-m", "second", "main^{tree}")
+    repo.git("update-ref", "refs/heads/topic/x", second)
+    repo.git("tag", "--annotate", "--message", "tag", "v1", second)
+    source = (repo.name, api.connect(git_host.url, token=git_host.token))
+    if not hosted:
+        clone = api.server.data.parent / repo.name
+        git(repo.path, "clone", "--quiet", "--bare", ".", clone)
+        source = (clone, None)
+    cases = {
+        None: (first, "main"),
+        "topic/x": (second, "topic/x"),
+        "v1": (second, None),
+        first: (first, None),
+    }
+    for ref, expected in cases.items():
+        [binding] = api.mounted(api.imported(*source, ref)).bindings
+        assert (binding["commit"], binding["branch"]) == expected
+    for ref in ("missing", "f" * 40):
+        unusable(api.try_import(*source, ref), f"no branch, tag or commit '{ref}'")
+    for ref in ("--upload-pack=x", "main:a", "a b", "*"):
+        malformed(api.try_import(*source, ref))
+    assert not list(api.server.data.glob("staging/*"))
+
+
+def test_a_source_that_cannot_be_used_is_named(api, tmp_path):
+    unusable(api.try_import(tmp_path / "missing"), "no repository at")
+    unusable(api.try_import(tmp_path), "not a Git repository")
+    git(tmp_path, "init", "--quiet", "empty")
+    unusable(api.try_import(tmp_path / "empty"), "is empty")
+    git(tmp_path, "init", "--quiet", "--object-format=sha256", "new")
+    unusable(api.try_import(tmp_path / "new"), "sha256")
+    malformed(api.try_import("relative/path"), "absolute")
+
+
+def test_a_repository_that_lacks_an_object_is_refused(api, small_repo):
+    blob = git(small_repo, "rev-parse", "HEAD:a.txt")
+    (small_repo / ".git/objects" / blob[:2] / blob[2:]).unlink()
+    unusable(api.try_import(small_repo), "damaged")
+
+
+@pytest.mark.parametrize("names", [[b".."], [b".git"], [b".GIT"], [b"a/b"], [b"x", b"x"], [b"n" * 256]])
+def test_unsafe_names_are_refused(api, small_repo, names):
+    blob = git(small_repo, "rev-parse", "HEAD:a.txt")
+    tree = tree_of(small_repo, *((b"100644", name, blob) for name in names))
+    unusable(api.try_import(small_repo, ref=git(small_repo, "commit-tree", "-m", "odd", tree)), "path")
+
+
+@pytest.mark.parametrize(
+    ("width", "depth", "words"), [(1, 130, "deeper than 128"), (100, 5, "more than 500,000")]
+)
+def test_a_tree_too_deep_or_too_large_is_refused(api, small_repo, width, depth, words):
+    tree = git(small_repo, "rev-parse", "HEAD^{tree}")
+    for _ in range(depth):
+        tree = tree_of(small_repo, *((b"40000", b"%03d" % number, tree) for number in range(width)))
+    unusable(api.try_import(small_repo, ref=git(small_repo, "commit-tree", "-m", "huge", tree)), words)
+
+
+def test_local_repositories_must_really_lie_under_local_repos(tmp_path, small_repo):
+    allowed = tmp_path / "repo-allowed"
+    inside = make_repo(allowed / "inside", {"a": "1"})
+    git(inside, "worktree", "add", "--quiet", allowed / "own-worktree")
+    git(small_repo, "worktree", "add", "--quiet", allowed / "worktree")
+    (allowed / "link").symlink_to(small_repo)
+    (allowed / "shell").mkdir()
+    (allowed / "shell/.git").symlink_to(small_repo / ".git")
+    with own_server(allowed) as api:
+        api.imported(f"file://{inside}")
+        api.imported(allowed / "own-worktree")
+        for name in ("../repo", "../missing", "link", "shell", "worktree"):
+            forbidden(api.try_import(allowed / name), "--local-repos")
+
+
+def test_a_git_tree_needs_a_principal_who_may_use_the_connection(api, small_repo):
+    forbidden(api.try_import(small_repo, acted_as=None), "acted_as")
+    other = ok(api.post("principals", {"name": "other"}))["id"]
+    forbidden(api.try_import(small_repo, acted_as=other), "no delegation")
+    ok(api.post("grants", {"principal_id": other, "target_id": api.key["id"]}))
+    forbidden(api.try_import(small_repo, acted_as=other), "no permission")
+    ok(api.post("grants", {"principal_id": other, "target_id": api.local["id"]}))
+    tree = api.imported(small_repo, acted_as=other)
+    api.revoke(api.local["id"])
+    forbidden(api.post(f"file-trees/{tree['id']}/revisions", {"acted_as": other}), "revoked")
+
+
+def test_a_large_import_does_not_stall_checks(api, tmp_path):
+    git(tmp_path, "init", "--quiet", "--bare", "--initial-branch=main", "large")
+    script = ONE_COMMIT
+    script += b"".join(b"M 644 inline d%d/f%d\ndata 8\n%08d\n" % (n // 200, n, n) for n in range(60_000))
+    git(tmp_path / "large", "--git-dir=.", "fast-import", "--quiet", input=script)
+    with (
+        api.mounted(api.file()).channel() as channel,
+        meanwhile(api.imported, tmp_path / "large") as importing,
+    ):
+        answers = [time.monotonic()]
+        while not importing.done():
+            channel.ask()
+            answers.append(time.monotonic())
+    assert importing.result()["versions"][0]["files"] == 60_000
+    assert max(later - earlier for earlier, later in pairwise(answers)) < (answers[-1] - answers[0]) / 3
+
+
+def test_a_large_file_is_packed_without_being_held_in_memory(tmp_path):
+    git(tmp_path, "init", "--quiet", "--bare", "--initial-branch=main", "store")
+    script = ONE_COMMIT + b"M 644 inline large\ndata %d\n%s\n" % (128 * MIB, bytes(128 * MIB))
+    git(tmp_path / "store", "--git-dir=.", "-c", "pack.compression=1", "fast-import", "--quiet", input=script)
+    job = {
+        "folder": str(tmp_path / "pack"),
+        "commit": git(tmp_path / "store", "--git-dir=.", "rev-parse", "main"),
+    }
+    done = subprocess.run(
+        ["prlimit", f"--data={96 * MIB}", sys.executable, "-m", packing.__name__, "commit"],
+        input=json.dumps(job).encode(),
+        env=os.environ | environment(tmp_path / "store"),
+        capture_output=True,
+    )
+    assert done.returncode == 0, done.stderr
+    assert Packed(*json.loads(done.stdout)[0]).size == 128 * MIB
