@@ -114,6 +114,12 @@ async def test_a_linked_worktree_takes_the_branch(rig, clone, tmp_path):
     assert (tmp_path / "linked/README").read_text() == "not committed"
 
 
+async def test_a_prefix_that_makes_no_branch_name_is_refused_when_binding(rig, clone):
+    tree = await rig.publish(clone)
+    for prefix in ("a b/", "a..", "x\0", "a.lock/"):
+        await refusal(Code.MALFORMED, rig.bind(tree, PullRequestPolicy(branch_prefix=prefix)))
+
+
 @pytest.mark.parametrize("erased", ["session", "tree"])
 async def test_erasure_deletes_the_diff_from_the_server(rig, clone, erased):
     def traces():
