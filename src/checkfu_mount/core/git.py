@@ -32,8 +32,12 @@ def object_header(kind: bytes, size: int) -> bytes:
     return b"%s %d\0" % (kind, size)
 
 
+def blob_hasher(size: int) -> "hashlib._Hash":
+    return hashlib.sha1(object_header(b"blob", size))
+
+
 def blob_id(size: int, pieces: Iterable[bytes]) -> bytes:
-    digest = hashlib.sha1(object_header(b"blob", size))
+    digest = blob_hasher(size)
     for piece in pieces:
         digest.update(piece)
     return digest.digest()

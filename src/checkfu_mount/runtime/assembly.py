@@ -1,0 +1,192 @@
+"""Builds each binding of a Run from its parts, on whatever the state folder already holds of it."""
+
+import hashlib
+import os
+import pwd
+import shutil
+import stat
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+import trio
+
+from ..client.mount import MountClient
+from ..core import manifest as manifests
+from ..core.bounds import Bounds
+from ..core.errors import Malformed
+from ..core.git import Mode
+from ..core.manifest import Entry, Manifest
+from ..core.names import below_mount_root, check_disjoint
+from ..wire.errors import CheckfuError, Code
+from ..wire.mount import RunBinding
+from . import state
+from .audit import Trail
+from .authority.channel import Channel
+from .authority.gate import Gate, OpenGate
+from .binding import Binding
+from .fuse.caches import KernelCaches
+from .layout import Layout, first_inode
+from .overlay import kernel
+from .overlay.kernel import KernelOverlay
+from .overlay.private import PrivateOverlay
+from .overlay.store import Quota, Store
+from .settings import Settings
+from .settlement.settler import Settler
+from .tree.cache import BlockCache
+from .tree.content import Content, Download
+from .tree.frozen import FrozenTree, Stamp
+from .tree.git_tree import GitTree, branch_ref
+
+
+@dataclass
+class Member:
+    """One binding of the mounted Run."""
+
+    spec: RunBinding
+    binding: Binding
+    settler: Settler | None = None
+    kernel_overlay: KernelOverlay | None = None
+    overlay_note: str | None = None
+
+
+class Assembly:
+    def __init__(
+        self, settings: Settings, frozen_at: int, client: MountClient, channel: Channel, tasks: trio.Nursery
+    ) -> None:
+        self.caches = KernelCaches()
+        self._settings, self._options = settings, settings.options
+        self._state = state.StateFolder(Path(settings.state))
+        self._client, self._channel, self._tasks = client, channel, tasks
+        self._quota = Quota(self._options.overlay_bytes, self._options.overlay_inodes)
+        uid = os.getuid() if self._options.uid is None else self._options.uid
+        gid = _group_of(self._options.uid) if self._options.gid is None else self._options.gid
+        self._stamp = Stamp(uid, gid, frozen_at, 0)
+
+    async def build(
+        self, run_id: str, specs: list[RunBinding], closed: set[str]
+    ) -> tuple[list[Member], Layout]:
+        check_disjoint(below_mount_root(spec.mount_path) for spec in specs)
+        members: dict[str, Member] = {}
+
+        async def add(spec: RunBinding) -> None:
+            cache_bytes = self._options.cache_bytes // len(specs)
+            members[spec.id] = await self._member(run_id, spec, cache_bytes, spec.id in closed)
+
+        async with trio.open_nursery() as opening:
+            for spec in specs:
+                opening.start_soon(add, spec)
+        ordered = [members[spec.id] for spec in specs]
+        by_path = {member.spec.mount_path: member.binding for member in ordered}
+        return ordered, Layout(await self._top(specs), by_path, self._quota)
+
+    async def _member(self, run_id: str, spec: RunBinding, cache_bytes: int, closed: bool) -> Member:
+        gate = Gate(self._channel, spec.lease_seconds)
+        if spec.lease_seconds is not None:
+            self._channel.heartbeat = min(self._channel.heartbeat, spec.lease_seconds / 5)
+        root = Entry(Mode.FILE if spec.kind == "file" else Mode.FOLDER)
+        manifest = Manifest(manifests.encode({b"": root}) if closed else await self._manifest(spec))
+        content = await self._content(manifest, partial(self._client.blocks, spec.id), cache_bytes, gate)
+        folder = self._state.bindings / spec.id
+        writable = spec.access == "read_write" and not closed
+        in_kernel, note = await self._choose_overlay(spec, folder) if writable else (False, None)
+        path = below_mount_root(spec.mount_path)
+        stamp = self._stamp._replace(first_inode=first_inode(spec.slot))
+        if manifest.commit:
+            worktree = (
+                os.fsencode(self._options.seen_at or self._settings.mountpoint).rstrip(b"/") + b"/" + path
+            )
+            tree: FrozenTree = GitTree(
+                manifest, content, stamp, branch_ref(spec.branch), worktree, not in_kernel
+            )
+        else:
+            tree = FrozenTree(manifest, content, stamp)
+        facts = {
+            "mount_path": spec.mount_path,
+            "version": spec.version,
+            "commit": spec.commit,
+            "run_id": run_id,
+        }
+        trail = Trail(self._state.audit / f"{spec.id}.jsonl" if self._options.audit else None, {**facts})
+        self._tasks.start_soon(trail.run)
+        member = Member(
+            spec, self._binding(tree, folder if writable and not in_kernel else None, gate, trail)
+        )
+        if writable:
+            member.overlay_note = note
+            if in_kernel:
+                target = Path(self._settings.mountpoint, os.fsdecode(path))
+                member.kernel_overlay = KernelOverlay(tree, folder, target)
+            upper = member.kernel_overlay or PrivateOverlay(
+                member.binding, partial(self.caches.flush, member.binding)
+            )
+            member.settler = Settler(spec, member.binding, upper, folder, self._bounds(spec), self._client)
+            if member.settler.settled:
+                await upper.seal()
+        return member
+
+    def _binding(self, tree: FrozenTree, folder: Path | None, gate: Gate, trail: Trail) -> Binding:
+        store = Store(tree, folder, self._quota)
+        self._tasks.start_soon(store.run)
+        if not store.is_untouched():
+            tree.changed(None)
+        return Binding(tree, store, gate, trail, writable=folder is not None)
+
+    async def _top(self, specs: list[RunBinding]) -> Binding:
+        kinds = {spec.mount_path: Mode.FILE if spec.kind == "file" else Mode.FOLDER for spec in specs}
+        manifest = Manifest(
+            manifests.encode({below_mount_root(path): Entry(kind) for path, kind in kinds.items()})
+        )
+        gate = OpenGate(self._channel)
+        content = await self._content(manifest, partial(self._client.blocks, ""), 0, gate)
+        tree = FrozenTree(manifest, content, self._stamp._replace(first_inode=first_inode(0)))
+        top = self._binding(tree, None, gate, Trail(None, {}))
+        # With `allow_other` the kernel lets everybody knock, so this mode is what keeps them out.
+        top.root.mode = stat.S_IFDIR | (0o755 if self._options.allow_other else 0o700)
+        return top
+
+    async def _content(self, manifest: Manifest, download: Download, cache_bytes: int, gate: Gate) -> Content:
+        cache = BlockCache(self._state.path, cache_bytes)
+        content = Content(manifest, download, cache, gate, self._options.deadline)
+        await self._tasks.start(content.run)
+        return content
+
+    async def _manifest(self, spec: RunBinding) -> bytes:
+        with trio.move_on_after(self._options.deadline):
+            encoded = await self._client.manifest(spec.id)
+            if hashlib.sha256(encoded).hexdigest() != spec.manifest_digest:
+                raise Malformed(f"the manifest of {spec.mount_path} does not match its digest")
+            return encoded
+        raise self._client.unreachable(TimeoutError("the manifest did not arrive in time"))
+
+    async def _choose_overlay(self, spec: RunBinding, folder: Path) -> tuple[bool, str | None]:
+        """Whether the kernel's overlay serves, and if not though asked for, why. Work decides first."""
+        version = folder / "version"
+        is_new = not version.exists()
+        if is_new:
+            folder.mkdir(parents=True, exist_ok=True)
+            state.replace(version, spec.manifest_digest.encode())
+        elif version.read_text() != spec.manifest_digest:
+            raise CheckfuError(Code.CONFLICT, f"the overlay of {spec.mount_path} was made on another version")
+        for scratch in folder.glob("patch-*"):
+            shutil.rmtree(scratch)
+        has_image = kernel.is_used_in(folder)
+        if not (has_image or (spec.kernel_overlay and is_new)):
+            return False, "its work so far is in the default overlay" if spec.kernel_overlay else None
+        try:
+            await trio.to_thread.run_sync(kernel.prepare, folder, self._quota)
+        except (CheckfuError, OSError) as error:
+            if has_image:
+                raise
+            return False, str(error)
+        return True, None
+
+    def _bounds(self, spec: RunBinding) -> Bounds:
+        options = self._options
+        return spec.bounds or Bounds(options.max_files, options.max_file_bytes, options.max_total_bytes)
+
+
+def _group_of(uid: int | None) -> int:
+    if uid is None:
+        return os.getgid()
+    return next((user.pw_gid for user in pwd.getpwall() if user.pw_uid == uid), uid)

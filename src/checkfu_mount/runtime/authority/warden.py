@@ -1,0 +1,107 @@
+"""Acts on what the channel hears, and on its silence: closes gates, empties caches, erases.
+
+A gate closes at once; emptying the kernel's caches follows in a task, and nothing is confirmed to
+the control plane until every such task is done.
+"""
+
+import logging
+import math
+from collections import defaultdict
+from collections.abc import Awaitable, Callable
+from typing import NamedTuple
+
+import trio
+
+from ...wire.mount import Cause
+from .channel import Channel, now
+from .gate import Gate
+
+log = logging.getLogger(__name__)
+
+_LONGEST_NAP = 0.25  # trio's clock stops during suspend, so deadlines are looked at in short steps
+
+
+class Ward(NamedTuple):
+    gate: Gate
+    expires_at: float | None
+    drop_caches: Callable[[], Awaitable[None]]
+
+
+class Warden:
+    def __init__(self, tasks: trio.Nursery, erase: Callable[[str], Awaitable[None]]) -> None:
+        self.settling = trio.Event()
+        self._tasks, self._erase = tasks, erase
+        self._closed: dict[str, Cause] = {}
+        self._wards: dict[str, Ward] | None = None
+        self._locks: defaultdict[str, trio.Lock] = defaultdict(trio.Lock)
+        self._draining = 0
+        self._progress = trio.lowlevel.ParkingLot()
+
+    def guard(self, wards: dict[str, Ward]) -> None:
+        """Take charge of the bindings, and apply to them whatever was heard while they were opened."""
+        self._wards = wards
+        heard, self._closed = self._closed, {}
+        self.shut(heard)
+        self._progress.unpark_all()
+
+    def shut(self, closed: dict[str, Cause]) -> None:
+        for binding_id, cause in closed.items():
+            known = self._closed.get(binding_id)
+            if known is not None and (known.erases or not cause.erases):
+                continue
+            self._closed[binding_id] = cause
+            if self._wards is not None:
+                log.info("closing a binding", extra={"binding": binding_id, "cause": cause})
+                if ward := self._wards.get(binding_id):
+                    ward.gate.close(cause.sentence, cause)
+                self._drain(binding_id, erase=cause.erases)
+
+    def shut_all(self, denial: str) -> None:
+        for binding_id, ward in (self._wards or {}).items():
+            if ward.gate.denial is None:
+                ward.gate.close(denial)
+                self._drain(binding_id, erase=False)
+
+    async def drained(self) -> None:
+        while self._draining or self._wards is None:
+            await self._progress.park()
+
+    def settle_requested(self) -> None:
+        self.settling.set()
+
+    async def watch(self, channel: Channel) -> None:
+        """Keep the three clocks: silence, leases and retention."""
+        assert self._wards is not None
+        doubted: set[str] = set()
+        while True:
+            silence_left = channel.heard_at + channel.deadline - now()
+            if silence_left <= 0 and not channel.silent:
+                log.warning("the control plane is silent", extra={"reason": channel.trouble})
+                channel.silent = True
+                channel.changed.unpark_all()
+            waits = [_LONGEST_NAP, silence_left]
+            for binding_id, (gate, expires_at, _) in self._wards.items():
+                retention_left = math.inf if expires_at is None else expires_at - now()
+                if retention_left <= 0:
+                    self.shut({binding_id: Cause.EXPIRED})
+                waits += [retention_left, math.inf if gate.lease is None else gate.lease_left()]
+                if gate.doubt() is None:
+                    doubted.discard(binding_id)
+                elif binding_id not in doubted:
+                    doubted.add(binding_id)
+                    self._drain(binding_id, erase=False)
+            await trio.sleep(min(wait for wait in waits if wait > 0))
+
+    def _drain(self, binding_id: str, erase: bool) -> None:
+        async def drain() -> None:
+            async with self._locks[binding_id]:
+                if ward:
+                    await ward.drop_caches()
+                if erase:
+                    await self._erase(binding_id)
+            self._draining -= 1
+            self._progress.unpark_all()
+
+        ward = (self._wards or {}).get(binding_id)
+        self._draining += 1
+        self._tasks.start_soon(drain)

@@ -1,0 +1,242 @@
+"""One binding as a filesystem: each operation takes the gate, then the tree or the overlay.
+
+This is the only caller of the namespace and the contents on the sandbox's behalf, so this file
+shows which operations are checked, which are recorded, and which a settlement pauses.
+"""
+
+import stat
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import chain, islice
+from typing import NamedTuple, Protocol
+
+from ..core.manifest import ROOT
+from .audit import Trail
+from .authority.gate import Gate
+from .overlay.contents import Contents
+from .overlay.namespace import Listed, Namespace
+from .overlay.node import Node
+from .overlay.store import Store
+from .refusals import Exists, ReadOnly
+from .tree.frozen import FIRST_NEW, FrozenTree
+
+_SET_ID = stat.S_ISUID | stat.S_ISGID
+
+
+class Caller(Protocol):
+    @property
+    def pid(self) -> int: ...
+    @property
+    def uid(self) -> int: ...
+    @property
+    def gid(self) -> int: ...
+
+
+class Attributes(NamedTuple):
+    """What to change; None leaves a field alone."""
+
+    size: int | None = None
+    mode: int | None = None
+    uid: int | None = None
+    gid: int | None = None
+    atime: int | None = None
+    mtime: int | None = None
+
+
+@dataclass(slots=True, eq=False)
+class Handle:
+    binding: "Binding"
+    node: Node
+    caller: Caller
+    writes: bool
+    has_written: bool = False
+
+
+class Binding:
+    def __init__(self, tree: FrozenTree, store: Store, gate: Gate, trail: Trail, writable: bool) -> None:
+        self.tree, self.store, self.gate, self.trail = tree, store, gate, trail
+        self.first_inode = tree.stamp.first_inode
+        self.writable = writable
+        self.paused = False
+        """A snapshot is being taken, and changes wait for it."""
+        self.refused_writes = 0
+        """Writes through handles that were opened before the binding turned read-only."""
+        self.erased = False
+        self.names = Namespace(tree, store)
+        self._contents = Contents(tree, store)
+        self.root = store.node(ROOT)
+        self.root.pins += 1
+
+    async def node(self, number: int) -> Node:
+        await self.gate.enter(number < FIRST_NEW)
+        return self.store.node(number)
+
+    async def lookup(self, folder: int, name: bytes) -> Node | None:
+        await self.gate.enter(folder < FIRST_NEW)
+        found = self.names.find(self.store.node(folder), name)
+        if found is not None and found.number < FIRST_NEW <= folder:
+            self.gate.test()
+        return found
+
+    async def open(self, number: int, caller: Caller, reads: bool, writes: bool, truncates: bool) -> Handle:
+        if writes or truncates:
+            await self._may_change()
+        node = await self.node(number)
+        if truncates:
+            self._drop_set_id(node, caller)
+            self._contents.truncate(node, 0)
+            self._changed(caller, "write", node)
+        elif reads and not self.tree.is_fleeting(number):
+            self.trail.record(caller.pid, "list" if stat.S_ISDIR(node.mode) else "read", self.path(node))
+        node.pins += 1
+        return Handle(self, node, caller, writes)
+
+    def release(self, handle: Handle) -> None:
+        handle.node.pins -= 1
+
+    def forget(self, number: int) -> None:
+        if not self.erased:
+            self.store.forget(number)
+
+    async def read(self, handle: Handle, offset: int, size: int) -> bytes:
+        node = handle.node
+        checked = node.checked
+        await self.gate.enter_pages()
+        data = await self._contents.read(node, offset, size)
+        await (self.gate.release() if data and checked else self.gate.enter_pages())
+        return data
+
+    async def readlink(self, number: int, caller: Caller) -> bytes:
+        node = await self.node(number)
+        self.trail.record(caller.pid, "read", self.path(node))
+        if not node.lower:
+            return node.target
+        target = await self.tree.read(number, 0, node.size)
+        await self.gate.release()
+        return target
+
+    async def listing(self, handle: Handle, after: int) -> Iterator[Listed]:
+        """The caller uses it up without awaiting. Names are always ready, so the check comes first."""
+        folder = handle.node
+        await self.gate.enter(False)
+        entries = self.names.listing(folder, after)
+        if folder.number >= FIRST_NEW or after >= FIRST_NEW:
+            return entries
+        first = list(islice(entries, 3))
+        if not any(2 < entry.position < FIRST_NEW for entry in first):
+            return chain(first, entries)
+        await self.gate.release()
+        return self.names.listing(folder, after)
+
+    async def write(self, handle: Handle, offset: int, data: bytes) -> int:
+        node = handle.node
+        self.refused_writes += not self.writable
+        await self._may_write()
+        if node.lower:
+            await self._contents.copy_up(node, node.size, self._may_write)
+        if node.mode & _SET_ID:
+            self._drop_set_id(node, handle.caller)
+        self._changed(None if handle.has_written else handle.caller, "write", node)
+        handle.has_written = True
+        return self._contents.write(node, offset, data)
+
+    async def sync(self, handle: Handle) -> None:
+        await self.gate.enter(False)
+        if handle.node.saved:
+            await self._contents.sync(handle.node)
+
+    async def change(self, number: int, wanted: Attributes, caller: Caller) -> Node:
+        await self._may_change()
+        node = self.store.node(number)
+        size, mode, uid, gid, atime, mtime = wanted
+        if size is not None:
+            if node.lower and size:
+                await self._contents.copy_up(node, size, self._may_change)
+            self._contents.truncate(node, size)
+        if mode is not None:
+            node.mode = stat.S_IFMT(node.mode) | stat.S_IMODE(mode)
+        if uid is not None:
+            node.uid = uid
+        if gid is not None:
+            node.gid = gid
+        if atime is not None:
+            node.atime = atime
+        if mtime is not None:
+            node.mtime = mtime
+        node.ctime = time.time_ns()
+        self.store.save(node)
+        self._changed(caller, "write", node)
+        return node
+
+    async def make(
+        self, folder: int, name: bytes, mode: int, caller: Caller, device: int = 0, target: bytes = b""
+    ) -> Node:
+        await self._may_change()
+        node = self.names.make(self.store.node(folder), name, mode, caller.uid, caller.gid, device, target)
+        self._changed(caller, "write", node)
+        return node
+
+    async def link(self, number: int, folder: int, name: bytes, caller: Caller) -> Node:
+        await self._may_change()
+        node = self.store.node(number)
+        self.names.link(node, self.store.node(folder), name)
+        self._changed(caller, "write", node)
+        return node
+
+    async def remove(self, folder: int, name: bytes, caller: Caller) -> None:
+        await self._may_change()
+        self.names.remove(self.store.node(folder), name)
+        self._note(caller, "delete", self.names.path(folder, name))
+
+    async def rename(
+        self, old: tuple[int, bytes], new: tuple[int, bytes], caller: Caller, replace: bool, exchange: bool
+    ) -> None:
+        await self._may_change()
+        old_path, new_path = self.names.path(*old), self.names.path(*new)
+        places = (self.store.node(old[0]), old[1], self.store.node(new[0]), new[1])
+        if not replace and self.names.find(*places[2:]):
+            raise Exists
+        moved = self.names.exchange(*places) if exchange else (self.names.rename(*places),)
+        self._note(caller, "rename_from", old_path)
+        self._note(caller, "rename_to", new_path)
+        if any(stat.S_ISDIR(node.mode) for node in moved):
+            self.tree.changed(None)
+
+    def path(self, node: Node) -> bytes:
+        return self.names.path(node.parent, node.name)
+
+    async def _may_change(self) -> None:
+        await self.gate.enter(False)
+        while self.paused:
+            await self.gate.wait()
+            await self.gate.enter(False)
+        if not self.writable:
+            raise ReadOnly
+
+    async def _may_write(self) -> None:
+        """`_may_change` for a write, which may be the kernel handing over a dirty mapped page."""
+        while True:
+            if not self.gate.flushing:
+                await self.gate.enter_pages()
+            if not self.paused:
+                break
+            await self.gate.wait()
+        if not self.writable:
+            raise ReadOnly
+
+    def _changed(self, caller: Caller | None, action: str, node: Node) -> None:
+        self._note(caller, action, self.names.path(node.parent, node.name))
+        if node.aliased:
+            self.tree.changed(None)
+
+    def _note(self, caller: Caller | None, action: str, path: bytes) -> None:
+        self.tree.changed(path)
+        if caller is not None:
+            self.trail.record(caller.pid, action, path)
+
+    @staticmethod
+    def _drop_set_id(node: Node, caller: Caller) -> None:
+        """The kernel leaves this to the filesystem for direct writes and truncating opens."""
+        if caller.uid != 0:
+            node.mode &= ~(_SET_ID if node.mode & stat.S_IXGRP else stat.S_ISUID)

@@ -1,0 +1,132 @@
+"""The daemon's control socket, which only the owner of the state folder can reach.
+
+A request is one JSON line, and so is its reply: `{"result": …}` or `{"error": [code, message]}`.
+The reply to `patch` gives a size, and that many bytes follow. `api/control.py` is the client.
+"""
+
+import json
+import logging
+import os
+from collections.abc import Callable
+from typing import Literal
+
+import trio
+from pydantic_core import ValidationError, to_jsonable_python
+
+from ..core.errors import Malformed
+from ..core.limits import MIB
+from ..wire.base import RawPath, Request
+from ..wire.errors import CheckfuError, Code
+from ..wire.settlement import PullRequestText
+from .fuse.adapter import Adapter
+from .refusals import Denied, InDoubt, NoSpace
+from .session import Session
+from .settings import Settings
+
+log = logging.getLogger(__name__)
+
+_CODES: dict[type[BaseException], Code] = {
+    Denied: Code.FORBIDDEN,
+    InDoubt: Code.UNREACHABLE,
+    NoSpace: Code.MACHINE,
+    Malformed: Code.MALFORMED,
+    OSError: Code.MACHINE,
+}
+
+
+class _Command(Request):
+    name: Literal["status", "diff", "patch", "settle", "flush_audit", "metrics", "unmount"]
+    exclude: list[RawPath] = []
+    binding_id: str = ""
+    settled: bool = False
+    pull_request: PullRequestText | None = None
+    retry: bool = False
+    discard: bool = False
+
+
+def explain(error: BaseException) -> CheckfuError:
+    """Any failure of the daemon, as its caller should hear of it."""
+    while isinstance(error, BaseExceptionGroup):
+        error = error.exceptions[0]
+    if isinstance(error, CheckfuError):
+        return error
+    if isinstance(error, ValidationError):
+        return CheckfuError(
+            Code.USAGE, "; ".join(f"{each['loc'][-1]}: {each['msg']}" for each in error.errors())
+        )
+    for kind, code in _CODES.items():
+        if isinstance(error, kind):
+            return CheckfuError(code, f"access is denied because {error}" if kind is Denied else str(error))
+    log.error("an unexpected failure", exc_info=error)
+    return CheckfuError(Code.INTERNAL, f"the daemon failed unexpectedly: {type(error).__name__}: {error}")
+
+
+class Control:
+    def __init__(
+        self, settings: Settings, session: Session, adapter: Adapter, unmount: Callable[[bool], None]
+    ) -> None:
+        self._settings, self._session, self._adapter, self._unmount = settings, session, adapter, unmount
+
+    async def run(self, task_status: trio.TaskStatus[None] = trio.TASK_STATUS_IGNORED) -> None:
+        # Through a descriptor, because a socket's address holds only 107 bytes.
+        path = trio.Path(f"/proc/self/fd/{self._settings.lock_fd}/control.sock")
+        await path.unlink(missing_ok=True)
+        with trio.socket.socket(trio.socket.AF_UNIX) as listener:
+            await listener.bind(str(path))
+            listener.listen()
+            task_status.started()
+            await trio.serve_listeners(self._serve, [trio.SocketListener(listener)])
+
+    async def _serve(self, stream: trio.SocketStream) -> None:
+        try:
+            line = b""
+            while not line.endswith(b"\n") and (more := await stream.receive_some()):
+                line += more
+            try:
+                if line:
+                    await self._obey(_Command.model_validate_json(line), stream)
+            except trio.BrokenResourceError:
+                raise
+            except Exception as failure:
+                error = explain(failure)
+                await _reply(stream, "error", [error.code, error.message])
+        except trio.BrokenResourceError:
+            log.info("a command did not wait for its reply")
+
+    async def _obey(self, command: _Command, stream: trio.SocketStream) -> None:
+        session = self._session
+        result: object = None
+        match command.name:
+            case "status":
+                result = await session.status(self._settings)
+            case "diff":
+                result = await session.diff(command.exclude)
+            case "settle":
+                text = command.pull_request or PullRequestText()
+                result = await session.settle(command.exclude, text, command.retry)
+            case "patch":
+                return await self._send_patch(command, stream)
+            case "flush_audit":
+                for member in session.members:
+                    member.binding.trail.flush()
+            case "metrics":
+                from .metrics import render
+
+                result = render(session, self._adapter)
+            case "unmount":
+                await _reply(stream, "result", None)
+                return self._unmount(command.discard)
+        await _reply(stream, "result", result)
+
+    async def _send_patch(self, command: _Command, stream: trio.SocketStream) -> None:
+        settler = self._session.settler(command.binding_id)
+        with await settler.patch(command.exclude, command.settled) as file:
+            await _reply(stream, "result", file.seek(0, os.SEEK_END))
+            file.seek(0)
+            # A revocation cuts the patch short, which the client knows by its size.
+            while settler.gate.denial is None and (piece := file.read(MIB)):
+                await stream.send_all(piece)
+
+
+async def _reply(stream: trio.SocketStream, kind: str, content: object) -> None:
+    await stream.send_all(json.dumps({kind: to_jsonable_python(content)}).encode() + b"\n")

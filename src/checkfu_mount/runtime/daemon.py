@@ -1,0 +1,176 @@
+"""The daemon's life: greet the control plane, mount, serve, unmount, and keep only what is needed."""
+
+import logging
+import os
+import select
+import signal
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+
+import trio
+
+from ..client.mount import MountClient
+from ..wire.errors import CheckfuError, Code
+from ..wire.mount import Hello
+from . import mounts, state
+from .assembly import Assembly
+from .authority.channel import Channel, now
+from .authority.warden import Ward, Warden
+from .control import Control
+from .fuse.adapter import Adapter
+from .fuse.mounting import mounted
+from .fuse.pump import Pump
+from .session import Session
+from .settings import Settings
+
+log = logging.getLogger(__name__)
+
+
+class Daemon:
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self._state = state.StateFolder(Path(settings.state))
+        self._record = self._state.read() or state.Record()
+        self._session: Session | None = None
+        self._stop = trio.Event()
+        self._discard = False
+        self._may_hold_work = self._state.holds_work()
+        """False while the overlays are ones that this daemon made and nothing can have written to."""
+
+    async def run(self, ready: Callable[[], None]) -> None:
+        try:
+            await self._live(ready)
+        finally:
+            self._clean_up()
+
+    async def _live(self, ready: Callable[[], None]) -> None:
+        settings = self._settings
+        client = MountClient(
+            settings.base_url, settings.token, allow_clear_text=settings.options.allow_clear_text
+        )
+        async with client, trio.open_nursery() as tasks:
+            await tasks.start(self._obey_signals)
+            warden = Warden(tasks, self._erase)
+            channel = Channel(client, self._record.mount_id, settings.options.deadline, warden)
+            hello = await tasks.start(channel.run)
+            assert isinstance(hello, Hello)
+            try:
+                self._adopt(hello)
+                async with trio.open_nursery() as parts:
+                    assembly = Assembly(settings, self._record.frozen_at, client, channel, parts)
+                    spent = await self._serve(hello, assembly, warden, channel, ready)
+                    parts.cancel_scope.cancel()
+                self._discard |= self._record.zero_retention
+                for binding_id in spent:
+                    self._state.erase_binding(binding_id, keep_audit=True)
+                mounts.detach_inside(self._state.path)
+            finally:
+                kept = not self._discard and (self._state.holds_work() or any(self._state.audit.glob("*")))
+                with trio.CancelScope(shield=True):
+                    await channel.goodbye(state_kept=kept)
+            tasks.cancel_scope.cancel()
+
+    def _adopt(self, hello: Hello) -> None:
+        """Make the state folder this Session's."""
+        record = self._record
+        if record.session_id not in (None, hello.session_id):
+            if self._state.holds_work():
+                raise CheckfuError(
+                    Code.CONFLICT,
+                    f"{self._state.path} holds unsettled work of another Session, {record.session_id}: "
+                    f"choose another --state, or drop that work with `checkfu-mount unmount --discard`",
+                )
+            for trail in self._state.audit.glob("*"):
+                trail.unlink()
+            record.zero_retention = False
+        record.session_id, record.finished = hello.session_id, False
+        record.zero_retention |= hello.run is not None and hello.run.zero_retention
+        self._state.write(self._record)
+
+    async def _serve(
+        self, hello: Hello, assembly: Assembly, warden: Warden, channel: Channel, ready: Callable[[], None]
+    ) -> list[str]:
+        """Returns, once unmounted, the bindings whose overlays can go."""
+        settings, run, greeted_at = self._settings, hello.run, now()
+        if run is None:
+            warden.guard({})
+            await warden.drained()
+            why = next((cause.sentence for cause in hello.closed.values()), "its Run has ended")
+            raise CheckfuError(Code.INVALID_KEY, f"this mount token is dead: {why}")
+        members, layout = await assembly.build(run.run_id, run.bindings, set(hello.closed))
+        session = self._session = Session(hello.session_id, run, members, channel, self._state)
+        warden.guard(
+            {
+                member.spec.id: Ward(
+                    member.binding.gate,
+                    None if member.spec.expires_in is None else greeted_at + member.spec.expires_in,
+                    partial(assembly.caches.drop, member.binding),
+                )
+                for member in members
+            }
+        )
+        await warden.drained()
+        adapter = Adapter(layout, assembly.caches, Pump())
+        others = settings.options.allow_other or settings.options.uid not in (None, os.getuid())
+        overlays = [member.kernel_overlay for member in members if member.kernel_overlay]
+        async with mounted(adapter, settings.mountpoint, others, self._stop), trio.open_nursery() as services:
+            services.start_soon(warden.watch, channel)
+            try:
+                for overlay in overlays:
+                    await overlay.mount()
+                async with trio.open_nursery() as commands:
+                    commands.start_soon(session.settle_when, warden.settling)
+                    await commands.start(Control(settings, session, adapter, self._unmount).run)
+                    log.info("mounted", extra={"mountpoint": settings.mountpoint, "run": run.run_id})
+                    self._may_hold_work = True
+                    ready()
+                    await self._stop.wait()
+                    commands.cancel_scope.cancel()
+            finally:
+                with trio.CancelScope(shield=True):
+                    for overlay in overlays:
+                        await overlay.unmount()
+            # The kernel's overlays are compared while their trees can still be read.
+            spent = await session.disposable(in_kernel=True)
+            warden.shut_all("the mount is being unmounted")
+            await warden.drained()
+            spent += await session.disposable(in_kernel=False)
+            services.cancel_scope.cancel()
+        log.info("unmounted")
+        return spent
+
+    async def _erase(self, binding_id: str) -> None:
+        if self._session:
+            await self._session.erase(binding_id)
+        else:
+            await trio.to_thread.run_sync(self._state.erase_binding, binding_id)
+
+    def _unmount(self, discard: bool) -> None:
+        self._discard |= discard
+        self._stop.set()
+
+    async def _obey_signals(self, task_status: trio.TaskStatus[None] = trio.TASK_STATUS_IGNORED) -> None:
+        async def outlive(owner: int) -> None:
+            await trio.lowlevel.wait_readable(owner)
+            self._stop.set()
+
+        with trio.open_signal_receiver(signal.SIGTERM, signal.SIGINT, signal.SIGHUP) as signals:
+            async with trio.open_nursery() as tasks:
+                if self._settings.owner_fd is not None:
+                    tasks.start_soon(outlive, self._settings.owner_fd)
+                task_status.started()
+                async for _ in signals:
+                    self._stop.set()
+
+    def _clean_up(self) -> None:
+        if self._settings.plane_fds:
+            lifeline, process = self._settings.plane_fds
+            os.close(lifeline)
+            select.select([process], [], [], 10)
+        with suppress(FileNotFoundError):
+            self._state.control.unlink()
+        if self._discard or not (self._may_hold_work and self._state.holds_work()):
+            self._state.remove(keep_audit=not self._discard)
+            state.prune()

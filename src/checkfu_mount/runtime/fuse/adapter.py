@@ -1,0 +1,297 @@
+"""The pyfuse3 handlers. They translate numbers, flags and attributes, and decide nothing.
+
+Handlers that are left out answer ENOSYS once, after which the kernel stops asking: extended
+attributes, `flush` and `access`. The kernel does locks by itself.
+"""
+
+import functools
+import os
+import stat
+from collections import Counter
+from collections.abc import Callable, Coroutine, Sequence
+from itertools import count
+from typing import Any, Concatenate, ParamSpec, TypeVar
+
+import pyfuse3
+from pyfuse3 import EntryAttributes, FileHandleT, FileInfo, InodeT, ModeT, RequestContext
+
+from ...core.limits import KIB, MIB, NAME_BYTES
+from ..binding import Attributes, Binding, Handle
+from ..layout import Layout
+from ..overlay.node import Node
+from ..refusals import AcrossBindings, Denied, InDoubt, Unsupported
+from .boundary import translate
+from .caches import KernelCaches
+from .pump import Pump
+
+P = ParamSpec("P")
+R = TypeVar("R")
+Handler = Callable[Concatenate["Adapter", P], Coroutine[Any, Any, R]]
+
+_BY_HANDLE = {"read", "write", "readdir", "fsync"}
+_BLOCK = 4096
+_SET_ID = stat.S_ISUID | stat.S_ISGID
+
+
+def handler(method: Handler[P, R]) -> Handler[P, R]:
+    name = method.__name__
+
+    @functools.wraps(method)
+    async def guarded(self: "Adapter", /, *arguments: P.args, **options: P.kwargs) -> R:
+        self.calls[name] += 1
+        self.pump.handlers += 1
+        try:
+            return await method(self, *arguments, **options)
+        except Exception as error:
+            raise self.failure(name, error, arguments) from None
+        finally:
+            self.pump.handlers -= 1
+
+    return guarded
+
+
+class Adapter(pyfuse3.Operations):
+    supports_dot_lookup = False
+
+    def __init__(self, layout: Layout, caches: KernelCaches, pump: Pump) -> None:
+        self.pump = pump
+        self.calls: Counter[str] = Counter()
+        self.errors: Counter[int] = Counter()
+        self._layout, self._caches = layout, caches
+        self._locate = layout.locate
+        self._handles = caches.handles
+        self._handle_numbers = count(1)
+
+    def failure(self, operation: str, error: Exception, arguments: Sequence[Any]) -> pyfuse3.FUSEError:
+        if isinstance(error, Denied | InDoubt):
+            if operation in _BY_HANDLE:
+                handle = self._handles[arguments[0]]
+                binding, number, caller = handle.binding, handle.node.number, handle.caller
+            else:
+                (binding, number), caller = self._locate(arguments[0]), arguments[-1]
+            node = None if binding.erased else binding.store.maybe_node(number)
+            binding.trail.record(
+                caller.pid, "denied", binding.path(node) if node else b"", f"{operation}: {error}"
+            )
+        translated = translate(operation, error)
+        self.errors[translated.errno] += 1
+        return translated
+
+    @handler
+    async def lookup(self, parent_inode: InodeT, name: bytes, ctx: RequestContext) -> EntryAttributes:
+        binding, folder = self._locate(parent_inode)
+        node = await binding.lookup(folder, name)
+        if node is None:
+            missing = EntryAttributes()
+            missing.entry_timeout = binding.gate.cache_seconds()
+            return missing
+        if binding is self._layout.top:
+            binding, node = self._layout.cross(node)
+        entry = self._entry(binding, node)
+        if binding.tree.is_fleeting(node.number):
+            entry.entry_timeout = 0
+        return entry
+
+    @handler
+    async def forget(self, inode_list: Sequence[tuple[InodeT, int]]) -> None:
+        for inode, lookups in inode_list:
+            try:
+                self._caches.forget(*self._locate(inode), lookups)
+            except Exception as error:
+                # There is no reply to put an errno in.
+                translate("forget", error)
+
+    @handler
+    async def getattr(self, inode: InodeT, ctx: RequestContext) -> EntryAttributes:
+        binding, number = self._locate(inode)
+        return _attributes(binding, await binding.node(number))
+
+    @handler
+    async def setattr(
+        self,
+        inode: InodeT,
+        attr: EntryAttributes,
+        fields: pyfuse3.SetattrFields,
+        fh: FileHandleT | None,
+        ctx: RequestContext,
+    ) -> EntryAttributes:
+        binding, number = self._locate(inode)
+        wanted = Attributes(
+            attr.st_size if fields.update_size else None,
+            attr.st_mode if fields.update_mode else None,
+            attr.st_uid if fields.update_uid else None,
+            attr.st_gid if fields.update_gid else None,
+            _storable(attr.st_atime_ns) if fields.update_atime else None,
+            _storable(attr.st_mtime_ns) if fields.update_mtime else None,
+        )
+        return _attributes(binding, await binding.change(number, wanted, ctx))
+
+    @handler
+    async def readlink(self, inode: InodeT, ctx: RequestContext) -> bytes:
+        binding, number = self._locate(inode)
+        return await binding.readlink(number, ctx)
+
+    @handler
+    async def open(self, inode: InodeT, flags: int, ctx: RequestContext) -> FileInfo:
+        binding, number = self._locate(inode)
+        access = flags & os.O_ACCMODE
+        reads, writes = access != os.O_WRONLY, access != os.O_RDONLY
+        return self._file_info(await binding.open(number, ctx, reads, writes, bool(flags & os.O_TRUNC)))
+
+    @handler
+    async def create(
+        self, parent_inode: InodeT, name: bytes, mode: ModeT, flags: int, ctx: RequestContext
+    ) -> tuple[FileInfo, EntryAttributes]:
+        binding, folder = self._locate(parent_inode)
+        node = await binding.make(folder, name, mode, ctx)
+        node.pins += 1
+        return self._file_info(Handle(binding, node, ctx, True)), self._entry(binding, node)
+
+    @handler
+    async def read(self, fh: FileHandleT, off: int, size: int) -> bytes:
+        handle = self._handles[fh]
+        return await handle.binding.read(handle, off, size)
+
+    @handler
+    async def write(self, fh: FileHandleT, off: int, buf: bytes) -> int:
+        handle = self._handles[fh]
+        return await handle.binding.write(handle, off, buf)
+
+    @handler
+    async def fsync(self, fh: FileHandleT, datasync: bool) -> None:
+        handle = self._handles[fh]
+        await handle.binding.sync(handle)
+
+    @handler
+    async def release(self, fh: FileHandleT) -> None:
+        handle = self._handles.pop(fh)
+        handle.binding.release(handle)
+
+    fsyncdir = fsync
+    releasedir = release
+
+    @handler
+    async def opendir(self, inode: InodeT, ctx: RequestContext) -> FileHandleT:
+        binding, number = self._locate(inode)
+        return self._keep(await binding.open(number, ctx, True, False, False))
+
+    @handler
+    async def readdir(self, fh: FileHandleT, start_id: int, token: pyfuse3.ReaddirToken) -> None:
+        handle = self._handles[fh]
+        binding = handle.binding
+        for name, node, position in await binding.listing(handle, start_id):
+            owner, node = self._layout.cross(node) if binding is self._layout.top else (binding, node)
+            if not pyfuse3.readdir_reply(token, name, _attributes(owner, node), position):
+                break
+            # The kernel does not count `.` and `..`.
+            if position > 2:
+                lookups = self._caches.lookups[owner]
+                lookups[node.number] = lookups.get(node.number, 0) + 1
+
+    @handler
+    async def mkdir(
+        self, parent_inode: InodeT, name: bytes, mode: ModeT, ctx: RequestContext
+    ) -> EntryAttributes:
+        binding, folder = self._locate(parent_inode)
+        return self._entry(binding, await binding.make(folder, name, stat.S_IFDIR | mode, ctx))
+
+    @handler
+    async def mknod(
+        self, parent_inode: InodeT, name: bytes, mode: ModeT, rdev: int, ctx: RequestContext
+    ) -> EntryAttributes:
+        binding, folder = self._locate(parent_inode)
+        return self._entry(binding, await binding.make(folder, name, mode, ctx, device=rdev))
+
+    @handler
+    async def symlink(
+        self, parent_inode: InodeT, name: bytes, target: bytes, ctx: RequestContext
+    ) -> EntryAttributes:
+        binding, folder = self._locate(parent_inode)
+        return self._entry(
+            binding, await binding.make(folder, name, stat.S_IFLNK | 0o777, ctx, target=target)
+        )
+
+    @handler
+    async def link(
+        self, inode: InodeT, new_parent_inode: InodeT, new_name: bytes, ctx: RequestContext
+    ) -> EntryAttributes:
+        binding, number, folder = self._together(inode, new_parent_inode)
+        return self._entry(binding, await binding.link(number, folder, new_name, ctx))
+
+    @handler
+    async def unlink(self, parent_inode: InodeT, name: bytes, ctx: RequestContext) -> None:
+        binding, folder = self._locate(parent_inode)
+        await binding.remove(folder, name, ctx)
+
+    rmdir = unlink
+
+    @handler
+    async def rename(
+        self,
+        parent_inode_old: InodeT,
+        name_old: bytes,
+        parent_inode_new: InodeT,
+        name_new: bytes,
+        flags: int,
+        ctx: RequestContext,
+    ) -> None:
+        binding, old, new = self._together(parent_inode_old, parent_inode_new)
+        if flags & ~(pyfuse3.RENAME_NOREPLACE | pyfuse3.RENAME_EXCHANGE):
+            raise Unsupported
+        replace, exchange = not flags & pyfuse3.RENAME_NOREPLACE, bool(flags & pyfuse3.RENAME_EXCHANGE)
+        await binding.rename((old, name_old), (new, name_new), ctx, replace, exchange)
+
+    @handler
+    async def statfs(self, ctx: RequestContext) -> pyfuse3.StatvfsData:
+        quota, found = self._layout.quota, pyfuse3.StatvfsData()
+        found.f_bsize = found.f_frsize = _BLOCK
+        found.f_blocks, found.f_files = quota.bytes // _BLOCK, quota.inodes
+        found.f_bfree = found.f_bavail = max(quota.bytes - quota.used_bytes, 0) // _BLOCK
+        found.f_ffree = found.f_favail = max(quota.inodes - quota.used_inodes, 0)
+        found.f_namemax = NAME_BYTES
+        return found
+
+    def _together(self, one: int, other: int) -> tuple[Binding, int, int]:
+        (binding, first), (second_binding, second) = self._locate(one), self._locate(other)
+        if binding is not second_binding:
+            raise AcrossBindings
+        return binding, first, second
+
+    def _entry(self, binding: Binding, node: Node) -> EntryAttributes:
+        lookups = self._caches.lookups[binding]
+        lookups[node.number] = lookups.get(node.number, 0) + 1
+        return _attributes(binding, node)
+
+    def _keep(self, handle: Handle) -> FileHandleT:
+        number = next(self._handle_numbers)
+        self._handles[number] = handle
+        return FileHandleT(number)
+
+    def _file_info(self, handle: Handle) -> FileInfo:
+        # Past the page cache, each read(2) comes here to be checked.
+        direct = handle.node.checked and handle.binding.gate.lease is None
+        return FileInfo(fh=self._keep(handle), direct_io=direct, keep_cache=not direct)
+
+
+def _attributes(binding: Binding, node: Node) -> EntryAttributes:
+    found = EntryAttributes()
+    found.st_ino = binding.first_inode + node.number
+    found.st_mode = mode = node.mode
+    found.st_nlink, found.st_uid, found.st_gid = node.links, node.uid, node.gid
+    found.st_size = size = node.size
+    found.st_rdev = node.device
+    found.st_atime_ns, found.st_mtime_ns, found.st_ctime_ns = node.atime, node.mtime, node.ctime
+    found.st_blocks = (
+        -(-size // _BLOCK) * _BLOCK if node.lower or stat.S_ISDIR(mode) else node.allocated
+    ) // 512
+    # Programs size their reads by this, and fewer reads are fewer checks.
+    found.st_blksize = MIB if size > MIB else 128 * KIB
+    found.entry_timeout = seconds = binding.gate.cache_seconds()
+    # A write may clear these bits without the kernel knowing.
+    found.attr_timeout = 0 if mode & _SET_ID and stat.S_ISREG(mode) else seconds
+    return found
+
+
+def _storable(nanoseconds: int) -> int:
+    """Like any filesystem, clamp a time to what it can hold: here the years 1678 to 2262."""
+    return max(-(2**63), min(nanoseconds, 2**63 - 1))

@@ -1,0 +1,109 @@
+"""Runs pyfuse3's main loop without a trip through trio's scheduler for each request.
+
+pyfuse3 reaches its event loop through one module attribute, which its own asyncio support replaces
+as this does. Its stock loop changes task three times a request, which costs more than most of our
+handlers. Here a worker whose handler did not block goes straight on to the next request.
+"""
+
+import os
+import select
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager
+from time import perf_counter
+from types import SimpleNamespace
+from typing import Any
+
+import pyfuse3
+import trio
+
+from .handshake import Handshake
+
+# A program's next request usually follows its last reply within this time, and sleeping costs more.
+_LINGER = 150e-6
+# Timers and the authority channel get a turn at least this often.
+_TURN = 2e-3
+_IDLE_WORKERS = 16
+# Each waiting operation holds a worker, so a low ceiling would let one binding stall the others.
+_MOST_WORKERS = 1 << 20
+
+
+class _Turnstile:
+    """An unfair lock: whoever leaves may come straight back in."""
+
+    def __init__(self) -> None:
+        self._held = False
+        self._successor_woken = False
+        self._waiting = trio.lowlevel.ParkingLot()
+
+    async def __aenter__(self) -> None:
+        while self._held:
+            await self._waiting.park()
+            self._successor_woken = False
+        self._held = True
+
+    async def __aexit__(self, *_: object) -> None:
+        self._held = False
+        # The successor runs only if the handler blocks; otherwise it finds the lock held again.
+        if not self._successor_woken and self._waiting:
+            self._successor_woken = True
+            self._waiting.unpark()
+
+
+class Pump:
+    def __init__(self) -> None:
+        self.handlers = 0
+        """Handlers that have started and not finished. While any waits, the event loop has work."""
+        self.ready = trio.Event()
+        self._handshake: Handshake | None = None
+        self._poller = select.poll()
+        self._turn_due = 0.0
+        self._may_linger = len(os.sched_getaffinity(0)) > 1
+
+    async def run(self) -> None:
+        lowlevel = SimpleNamespace(**vars(trio.lowlevel) | {"wait_readable": self._greet})
+        self._lowlevel = lowlevel
+        vars(pyfuse3)["trio"] = SimpleNamespace(
+            Lock=_Turnstile,
+            lowlevel=lowlevel,
+            open_nursery=_workers,
+            ClosedResourceError=trio.ClosedResourceError,
+        )
+        await pyfuse3.main(_IDLE_WORKERS, _MOST_WORKERS)
+
+    async def _greet(self, session: int) -> None:
+        if self._handshake is None:
+            self._handshake = Handshake(session)
+            return
+        self._handshake.finish()
+        # A request can be withdrawn between the poll and the read, which must then not block.
+        os.set_blocking(session, False)
+        self._poller.register(session, select.POLLIN)
+        self._lowlevel.wait_readable = self._next_request
+        self.ready.set()
+        await self._next_request(session)
+
+    async def _next_request(self, session: int) -> None:
+        poll = self._poller.poll
+        now = perf_counter()
+        if now > self._turn_due or self.handlers:
+            await trio.lowlevel.checkpoint()
+            now = perf_counter()
+            self._turn_due = now + _TURN
+        give_up = now + _LINGER if self._may_linger and not self.handlers else 0
+        while not poll(0):
+            if perf_counter() > give_up:
+                await trio.lowlevel.wait_readable(session)
+                self._turn_due = perf_counter() + _TURN
+
+
+@asynccontextmanager
+async def _workers() -> AsyncIterator[SimpleNamespace]:
+    async def work(loop: Callable[..., Awaitable[None]], *arguments: Any) -> None:
+        while True:
+            try:
+                return await loop(*arguments)
+            except BlockingIOError:
+                continue
+
+    async with trio.open_nursery() as nursery:
+        yield SimpleNamespace(start_soon=lambda *call, name: nursery.start_soon(work, *call, name=name))

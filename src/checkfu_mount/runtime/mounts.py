@@ -1,0 +1,72 @@
+"""The machine's mount table, and taking away mounts that a dead daemon left."""
+
+import errno
+import os
+import re
+import subprocess
+from pathlib import Path
+from typing import NamedTuple
+
+from ..wire.errors import CheckfuError, Code
+
+SUBTYPE = "checkfu"
+FUSE_TYPE = f"fuse.{SUBTYPE}"
+ADMIN_PATH = "/usr/sbin:/usr/bin:/sbin:/bin"
+
+
+class Mounted(NamedTuple):
+    path: Path
+    kind: str
+
+
+def table() -> list[Mounted]:
+    rows = (line.split(b" ") for line in Path("/proc/self/mounts").read_bytes().splitlines())
+    unescaped = ((re.sub(rb"\\([0-7]{3})", lambda m: bytes([int(m[1], 8)]), row[1]), row[2]) for row in rows)
+    return [Mounted(Path(os.fsdecode(path)), os.fsdecode(kind)) for path, kind in unescaped]
+
+
+def canonical(path: str | os.PathLike[str]) -> Path:
+    """Absolute and free of symlinks, as the table has it, even if a dead mount sits there."""
+    return Path(os.path.realpath(path))
+
+
+def is_dead(path: Path) -> bool:
+    try:
+        # Not `stat`, which the kernel may answer from its cache.
+        os.statvfs(path)
+    except OSError as error:
+        return error.errno in (errno.ENOTCONN, errno.ECONNABORTED)
+    return False
+
+
+def clear_dead(mountpoint: Path) -> None:
+    while Mounted(mountpoint, FUSE_TYPE) in table() and is_dead(mountpoint):
+        detach(mountpoint)
+
+
+def detach(path: Path) -> None:
+    """Unmount `path` and all below it now, however busy they are."""
+    command = ["umount", "--lazy", "--no-canonicalize"] if os.geteuid() == 0 else ["fusermount3", "-uz", "--"]
+    administer(*command, path)
+
+
+def detach_inside(folder: Path) -> None:
+    """Take away what a daemon mounted in a state folder: kernel overlays' disks, and `run`'s mount."""
+    for path, kind in reversed(table()):
+        if folder in path.parents:
+            if kind == "ext4":
+                thaw(path)
+            detach(path)
+
+
+def thaw(disk: Path) -> None:
+    """A daemon that died during a snapshot left its disk frozen; otherwise this fails, harmlessly."""
+    subprocess.run(["fsfreeze", "--unfreeze", disk], capture_output=True, env={"PATH": ADMIN_PATH})
+
+
+def administer(*command: str | Path, cwd: Path | None = None) -> None:
+    path = f"{os.environ.get('PATH', '')}:{ADMIN_PATH}"
+    done = subprocess.run(command, capture_output=True, cwd=cwd, env={"PATH": path}, stdin=subprocess.DEVNULL)
+    if done.returncode:
+        said = done.stderr.decode(errors="replace").strip().partition("\n")[0]
+        raise CheckfuError(Code.MACHINE, f"{command[0]} failed: {said}")

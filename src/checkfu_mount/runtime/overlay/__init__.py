@@ -1,0 +1,1 @@
+"""The copy-on-write layers that hold what the sandbox changed."""

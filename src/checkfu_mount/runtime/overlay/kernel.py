@@ -1,0 +1,166 @@
+"""The kernel overlay: overlayfs over the read-only tree, its upper layer on a disk image of its own.
+
+The image's size is the quota, and freezing it is the snapshot. The layer is read only while it is
+frozen, so the sandbox cannot swap a folder for a symlink under the reader.
+"""
+
+import os
+import shutil
+import stat
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+from functools import partial
+from pathlib import Path
+
+import trio
+
+from ...core.manifest import ROOT
+from ...wire.errors import CheckfuError, Code
+from .. import mounts
+from ..tree.frozen import FrozenTree
+from .store import Quota
+from .upper import Item, Snapshot, Usage
+
+_IMAGE = "upper.img"
+_INODE_BYTES = 256
+# `metacopy` would leave files in the upper layer that have no content of their own.
+_OPTIONS = (
+    "lowerdir=lower,upperdir=disk/upper,workdir=disk/work,redirect_dir=on,metacopy=off,index=off,xino=on"
+)
+
+
+def is_used_in(folder: Path) -> bool:
+    return (folder / _IMAGE).exists()
+
+
+def prepare(folder: Path, quota: Quota) -> None:
+    """Make the image if need be, and mount it. Raises if this machine cannot."""
+    if os.geteuid() != 0:
+        raise CheckfuError(Code.MACHINE, "the kernel overlay needs root")
+    if "overlay" not in Path("/proc/filesystems").read_text().split():
+        mounts.administer("modprobe", "overlay")
+    disk, image = folder / "disk", folder / _IMAGE
+    disk.mkdir(exist_ok=True)
+    if disk.is_mount():
+        mounts.thaw(disk)
+        return
+    new = not image.exists()
+    try:
+        if new:
+            _format(folder / f"{_IMAGE}.new", quota).rename(image)
+        mounts.administer("mount", "-o", "loop,nosuid,nodev,noatime,noinit_itable", image, disk)
+    except BaseException:
+        if new:
+            for path in folder.glob(f"{_IMAGE}*"):
+                path.unlink()
+        raise
+
+
+def _format(image: Path, quota: Quota) -> Path:
+    inodes = min(quota.inodes, quota.bytes // 4096)
+    with image.open("wb") as file:
+        # All of it now: a disk that finds no room later would be corrupted, not merely full.
+        os.posix_fallocate(file.fileno(), 0, quota.bytes + inodes * _INODE_BYTES)
+    mounts.administer(
+        *("mkfs.ext4", "-q", "-m", "0", "-b", "4096", "-N", str(inodes), "-I", str(_INODE_BYTES)),
+        *("-E", "nodiscard,lazy_itable_init=1,lazy_journal_init=1", image),
+    )
+    return image
+
+
+class KernelOverlay:
+    kind = "kernel"
+
+    def __init__(self, tree: FrozenTree, folder: Path, target: Path) -> None:
+        self._tree, self._folder, self._target = tree, folder, target
+        self._disk = folder / "disk"
+        self._upper = self._disk / "upper"
+        self._sealed = self._frozen = self._mounted = False
+
+    async def mount(self) -> None:
+        """Call once the FUSE mount is being served."""
+        if not self._upper.exists():
+            self._upper.mkdir()
+            self._upper.chmod(0o755)
+            os.chown(self._upper, self._tree.stamp.uid, self._tree.stamp.gid)
+        (self._disk / "work").mkdir(exist_ok=True)
+        # Through a link, because overlayfs's options cannot hold every path.
+        (self._folder / "lower").unlink(missing_ok=True)
+        (self._folder / "lower").symlink_to(self._target)
+        options = _OPTIONS + ",nosuid,nodev,noatime" + ",ro" * self._sealed
+        await self._run("mount", "--no-canonicalize", "-t", "overlay", "-o", options, "overlay", self._target)
+        self._mounted = True
+
+    async def unmount(self) -> None:
+        if self._mounted:
+            self._mounted = False
+            with suppress(CheckfuError):  # somebody else has unmounted it
+                await trio.to_thread.run_sync(mounts.detach, self._target)
+
+    async def erase(self) -> None:
+        """Empty the disk first: descriptors still open on it would keep the image's blocks alive."""
+        await self.unmount()
+        await trio.to_thread.run_sync(partial(shutil.rmtree, self._upper, ignore_errors=True))
+
+    @asynccontextmanager
+    async def snapshot(self) -> AsyncIterator[Snapshot]:
+        try:
+            with trio.CancelScope(shield=True):
+                await self._run("fsfreeze", "--freeze", self._disk)
+            self._frozen = True
+            yield self
+        finally:
+            self._frozen = False
+            with trio.CancelScope(shield=True):
+                await trio.to_thread.run_sync(mounts.thaw, self._disk)
+                if self._sealed:
+                    await self.seal()
+
+    async def seal(self) -> None:
+        """The kernel refuses while a file is open for writing; what is then written is a later change."""
+        self._sealed = True
+        if self._mounted and not self._frozen:
+            with suppress(CheckfuError):
+                await self._run(
+                    "mount", "--no-canonicalize", "-o", "remount,bind,ro,nosuid,nodev", self._target
+                )
+
+    def is_untouched(self) -> bool:
+        return not any(self._upper.iterdir())
+
+    def usage(self) -> Usage:
+        disk = os.statvfs(self._disk)
+        used = (disk.f_blocks - disk.f_bfree) * disk.f_frsize
+        return Usage(used, used + disk.f_bavail * disk.f_frsize, disk.f_files - disk.f_ffree, disk.f_files)
+
+    def root(self) -> Item:
+        return Item(stat.S_IFDIR, 0, ROOT, self._upper)
+
+    def overrides(self, folder: Item) -> dict[bytes, Item | None]:
+        assert isinstance(folder.key, Path)
+        return {os.fsencode(path.name): self._item(path, folder.base) for path in folder.key.iterdir()}
+
+    def content(self, item: Item) -> Path | bytes:
+        assert isinstance(item.key, Path)
+        return os.fsencode(os.readlink(item.key)) if stat.S_ISLNK(item.mode) else item.key
+
+    def _item(self, path: Path, above: int | None) -> Item | None:
+        found = path.lstat()
+        if stat.S_ISCHR(found.st_mode) and found.st_rdev == 0:
+            return None
+        base = self._lower_folder(path, above) if stat.S_ISDIR(found.st_mode) else None
+        return Item(found.st_mode, found.st_size, base, path)
+
+    def _lower_folder(self, path: Path, above: int | None) -> int | None:
+        """The frozen folder that overlayfs merges with this one."""
+        marks = {name: os.getxattr(path, name) for name in os.listxattr(path) if name.startswith("trusted.")}
+        if marks.get("trusted.overlay.opaque") == b"y":
+            return None
+        route = marks.get("trusted.overlay.redirect", os.fsencode(path.name))
+        number = ROOT if route.startswith(b"/") else above
+        for name in route.removeprefix(b"/").split(b"/"):
+            number = None if number is None else self._tree.child(number, name)
+        return number if number is not None and stat.S_ISDIR(self._tree.entry(number).mode) else None
+
+    async def _run(self, *command: str | Path) -> None:
+        await trio.to_thread.run_sync(partial(mounts.administer, *command, cwd=self._folder))

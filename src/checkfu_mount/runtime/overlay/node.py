@@ -1,0 +1,39 @@
+"""An inode of a binding: a frozen entry, changed or not, or something that the sandbox made."""
+
+from dataclasses import dataclass, fields
+from operator import attrgetter
+
+
+@dataclass(slots=True, eq=False)
+class Node:
+    number: int
+    parent: int
+    name: bytes
+    """With `parent`, the last name that it was given."""
+    mode: int
+    uid: int
+    gid: int
+    links: int
+    size: int
+    atime: int
+    mtime: int
+    ctime: int
+    lower: bool = False
+    """Its content is still the frozen entry's. A folder's frozen children are there either way."""
+    checked: bool = False
+    """It holds bytes of the tree, copied up or not, so each read passes the gate."""
+    allocated: int = 0
+    """The bytes that it counts against the quota."""
+    device: int = 0
+    target: bytes = b""
+    aliased: bool = False
+    """It has had a second name, so `parent` and `name` do not tell where else it is."""
+
+    saved: bool = False
+    """It has a row in the store, or is about to."""
+    pins: int = 0
+    """Open handles and waiting operations, which keep this object the only one for its number."""
+
+
+COLUMNS = tuple(field.name for field in fields(Node))[:-2]
+row = attrgetter(*COLUMNS)

@@ -1,0 +1,155 @@
+"""A mounted Run as its owner sees it: status, diff, settlement, erasure, and what to keep at the end."""
+
+import logging
+import os
+from collections.abc import Sequence
+from contextlib import suppress
+
+import trio
+
+from ..core.errors import Malformed
+from ..wire.errors import CheckfuError, Code
+from ..wire.mount import RunGrant
+from ..wire.settlement import PullRequestText
+from .assembly import Member
+from .authority.channel import Channel
+from .refusals import Refusal
+from .reports import BindingStatus, Diff, OverlayStatus, Settlement, Status
+from .settings import Settings
+from .settlement.settler import Settler, recorded, settle_all
+from .state import StateFolder
+
+log = logging.getLogger(__name__)
+
+_STATUS_PATIENCE = 5
+_WRITEBACK_PATIENCE = 300
+
+
+class Session:
+    def __init__(
+        self, session_id: str, run: RunGrant, members: list[Member], channel: Channel, state: StateFolder
+    ) -> None:
+        self.id, self.run, self.members, self.channel = session_id, run, members, channel
+        self._state = state
+        self._stalled: str | None = None
+
+    async def status(self, settings: Settings) -> Status:
+        return Status(
+            pid=os.getpid(),
+            mountpoint=settings.mountpoint,
+            state=settings.state,
+            control_plane=settings.base_url,
+            session_id=self.id,
+            run_id=self.run.run_id,
+            zero_retention=self.run.zero_retention,
+            checks=self.channel.checks,
+            trouble=self.channel.trouble or self._stalled,
+            bindings=[await _status(member) for member in self.members],
+        )
+
+    def settlers(self) -> list[Settler]:
+        """Those of the open writable bindings. It is an error if all of them are closed."""
+        writable = [member for member in self.members if member.spec.access == "read_write"]
+        live = [member.settler for member in writable if member.settler and not member.binding.gate.denial]
+        if writable and not live:
+            writable[0].binding.gate.test()
+        return live
+
+    def settler(self, binding_id: str) -> Settler:
+        for member in self.members:
+            if member.spec.id == binding_id and member.settler:
+                return member.settler
+        raise CheckfuError(Code.NOT_FOUND, f"this mount has no writable binding {binding_id}")
+
+    async def diff(self, excluded: Sequence[bytes]) -> list[Diff]:
+        return [await settler.diff(excluded) for settler in self.settlers()]
+
+    async def settle(self, excluded: Sequence[bytes], text: PullRequestText, retry: bool) -> list[Settlement]:
+        settlers = self.settlers()
+        await settle_all(settlers, excluded, text)
+        settlements = [await settler.follow(_WRITEBACK_PATIENCE, retry) for settler in settlers]
+        for settler in settlers:
+            await settler.gate.check()
+        return settlements
+
+    async def settle_when(self, asked: trio.Event) -> None:
+        """Once the control plane asks, keep trying: the sandbox may yet mend a refused diff."""
+        await asked.wait()
+        pause = 1.0
+        while True:
+            try:
+                await self.settle([], PullRequestText(), retry=False)
+            except (CheckfuError, Refusal, Malformed, OSError) as error:
+                # The reason for a refusal names paths, which `diff` gives through the gate.
+                code = error.code if isinstance(error, CheckfuError) else type(error).__name__
+                self._stalled = f"the Session is settling, but its diff is not accepted ({code}); see `diff`"
+                log.warning("settlement has stalled", extra={"code": code})
+                await trio.sleep(pause := min(2 * pause, 60))
+            else:
+                self._stalled = None
+                return
+
+    async def erase(self, binding_id: str) -> None:
+        """Delete all that is held of a binding whose gate is closed."""
+        for member in self.members:
+            if member.spec.id == binding_id:
+                binding = member.binding
+                binding.erased = True
+                binding.trail.forget()
+                await binding.tree.content.destroy()
+                async with member.settler.turn if member.settler else trio.Lock():
+                    await binding.store.close()
+                    if member.kernel_overlay:
+                        await member.kernel_overlay.erase()
+        await trio.to_thread.run_sync(self._state.erase_binding, binding_id)
+
+    async def disposable(self, in_kernel: bool) -> list[str]:
+        """The bindings whose overlay nobody would miss. Call it once nothing can write any more."""
+        members = [member for member in self.members if (member.kernel_overlay is not None) == in_kernel]
+        return [
+            member.spec.id for member in members if not member.binding.erased and await self._spent(member)
+        ]
+
+    async def _spent(self, member: Member) -> bool:
+        settler = member.settler
+        if self._state.hold.exists():
+            return False
+        if settler is None or settler.settled is None:
+            settled = recorded(self._state.bindings / member.spec.id)
+            return settled.complete if settled else settler is not None and settler.upper.is_untouched()
+        with suppress(CheckfuError), trio.move_on_after(2):
+            await settler.follow(0)
+        # The kernel's overlay cannot always be sealed, so it is compared with the export once more.
+        if member.kernel_overlay:
+            try:
+                async with settler.surveyed(settler.settled.excluded) as survey:
+                    await settler.compare(survey)
+            except (CheckfuError, Refusal, Malformed):
+                return False
+        return settler.settled.complete
+
+
+async def _status(member: Member) -> BindingStatus:
+    spec, gate, content = member.spec, member.binding.gate, member.binding.tree.content
+    doubt = gate.doubt() or content.trouble
+    reason = (
+        f"Access is denied because {gate.denial}."
+        if gate.denial
+        else doubt and f"Reads fail because {doubt}."
+    )
+    status = BindingStatus(
+        **{name: value for name, value in spec if name in BindingStatus.model_fields},
+        leased=spec.lease_seconds is not None,
+        authority="closed" if gate.denial else "in_doubt" if doubt else "live",
+        cause=gate.cause,
+        reason=reason,
+        fetched_bytes=content.fetched_bytes,
+        cached_bytes=content.cache.size,
+    )
+    if (settler := member.settler) and not member.binding.erased:
+        usage = settler.upper.usage()._asdict()
+        status.overlay = OverlayStatus(kind=settler.upper.kind, note=member.overlay_note, **usage)
+        status.receipt = settler.settled.receipt if settler.settled else None
+        with suppress(Refusal, Malformed), trio.move_on_after(_STATUS_PATIENCE):
+            status.budget = await settler.budget()
+    return status

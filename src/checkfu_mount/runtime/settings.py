@@ -1,0 +1,46 @@
+"""What a daemon is started with. It travels through a descriptor, never a command line."""
+
+from dataclasses import dataclass, field
+
+from ..core.bounds import LOCAL_PATCH
+from ..core.limits import GIB
+
+
+@dataclass(frozen=True, kw_only=True)
+class MountOptions:
+    """The choices of whoever mounts. None of them can loosen what a binding allows."""
+
+    uid: int | None = None
+    """The sandbox's user, who owns the tree. Default: the daemon's."""
+    gid: int | None = None
+    allow_other: bool = False
+    """Let every local user in, not only the sandbox's."""
+    deadline: float = 30
+    """Seconds that an operation waits for the control plane before it gives EIO."""
+    overlay_bytes: int = 8 * GIB
+    overlay_inodes: int = 1_000_000
+    cache_bytes: int = GIB
+    max_files: int = LOCAL_PATCH.files
+    max_file_bytes: int = LOCAL_PATCH.file_bytes
+    max_total_bytes: int = LOCAL_PATCH.total_bytes
+    audit: bool = True
+    seen_at: str | None = None
+    """Where the sandbox sees the mount, if not at the mountpoint. It makes the first `git status` fast."""
+    allow_clear_text: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    mountpoint: str
+    state: str
+    base_url: str
+    token: str = field(repr=False)
+    options: MountOptions
+    lock_fd: int
+    """Holds the state folder's lock."""
+    ready_fd: int | None = None
+    """Gets one JSON line: `null` when the mount is usable, or `[code, message]`."""
+    owner_fd: int | None = None
+    """A pipe whose end means that whoever started the daemon is gone, so it should unmount."""
+    plane_fds: tuple[int, int] | None = None
+    """The embedded control plane's lifeline, and a pidfd that shows when it has exited."""

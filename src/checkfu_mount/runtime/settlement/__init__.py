@@ -1,0 +1,1 @@
+"""From an overlay to a bounded export, a patch and a receipt."""

@@ -1,0 +1,193 @@
+"""State folders: where a mount keeps its overlay between daemons, and how commands find one.
+
+A folder belongs to one Session and is locked by at most one daemon. Only its owner can enter it.
+"""
+
+import dataclasses
+import fcntl
+import hashlib
+import json
+import os
+import secrets
+import shutil
+import time
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from ..wire.errors import CheckfuError, Code
+from . import mounts
+
+FORMAT = 1
+_FINISHED_KEPT = 20
+
+
+@dataclass(kw_only=True)
+class Record:
+    """`mount.json`."""
+
+    format: int = FORMAT
+    mount_id: str = field(default_factory=lambda: "mount_" + secrets.token_hex(16))
+    mountpoint: str = ""
+    session_id: str | None = None
+    frozen_at: int = field(default_factory=lambda: int(time.time()) - 2)
+    """The time of every file of the tree: just old enough that Git and make never doubt it."""
+    zero_retention: bool = False
+    finished: bool = False
+    """Nothing is left but the audit trail."""
+    launch: dict[str, Any] = field(default_factory=dict)
+    """What `run --resume` and `mount --source` need to take the work up again."""
+
+
+def home() -> Path:
+    base = os.environ.get("XDG_STATE_HOME") or Path.home() / ".local/state"
+    return Path(base, "checkfu-mount").absolute()
+
+
+class StateFolder:
+    def __init__(self, path: Path) -> None:
+        self.path = path.resolve()
+        self.id = path.name
+        self.bindings = self.path / "bindings"
+        self.plane = self.path / "plane"
+        self.audit = self.path / "audit"
+        self.own_mountpoint = self.path / "mnt"
+        self.hold = self.path / "hold"
+        """There while somebody is still saving what was settled."""
+        self.log = self.path / "daemon.log"
+        self.control = self.path / "control.sock"
+        self._record = self.path / "mount.json"
+
+    @classmethod
+    def all(cls) -> list["StateFolder"]:
+        """This user's state folders, oldest first."""
+        records = home().glob("work/*/mount.json")
+        return [cls(path.parent) for path in sorted(records, key=_modified)]
+
+    @classmethod
+    def default_for(cls, mountpoint: Path) -> "StateFolder":
+        """The same mountpoint leads to the same work."""
+        return cls(home() / "work" / hashlib.sha256(bytes(mountpoint)).hexdigest()[:8])
+
+    @classmethod
+    def new(cls) -> "StateFolder":
+        return cls(home() / "work" / secrets.token_hex(4))
+
+    def lock(self, patience: float = 0) -> int:
+        """Make the folder if need be, and return a descriptor that holds its lock."""
+        self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
+        descriptor = os.open(self.path, os.O_RDONLY | os.O_DIRECTORY)
+        try:
+            give_up = time.monotonic() + patience
+            while not _try_lock(descriptor):
+                if time.monotonic() >= give_up:
+                    raise CheckfuError(Code.BUSY, f"another mount is using the state folder {self.path}")
+                time.sleep(0.02)
+            # Clean-up empties this folder, so it must never be one that holds something else.
+            foreign = set(os.listdir(descriptor)) - {"lost+found", "mount.json.new"}
+            if (foreign and not self._record.exists()) or os.fstat(descriptor).st_uid != os.geteuid():
+                raise CheckfuError(Code.USAGE, f"{self.path} is not empty or not yours: it cannot hold state")
+            os.chmod(descriptor, 0o700)
+        except BaseException:
+            os.close(descriptor)
+            raise
+        return descriptor
+
+    def register(self) -> None:
+        """Let `list` and `status` find a folder that lies outside the default place."""
+        work = home() / "work"
+        work.mkdir(mode=0o700, parents=True, exist_ok=True)
+        if self.path not in (entry.resolve() for entry in work.iterdir()):
+            (work / secrets.token_hex(4)).symlink_to(self.path)
+
+    def read(self) -> Record | None:
+        try:
+            fields = json.loads(self._record.read_bytes())
+            if fields["format"] != FORMAT:
+                raise CheckfuError(Code.CONFLICT, f"{self.path} was written by a newer checkfu-mount")
+            return Record(**fields)
+        except FileNotFoundError:
+            return None
+        except (ValueError, TypeError, KeyError) as error:
+            raise CheckfuError(Code.MALFORMED, f"{self._record} is damaged: {error}") from error
+
+    def write(self, record: Record) -> None:
+        replace(self._record, json.dumps(dataclasses.asdict(record)).encode())
+
+    def holds_work(self) -> bool:
+        return any(self.bindings.glob("*/version"))
+
+    def erase_binding(self, binding_id: str, keep_audit: bool = False) -> None:
+        folder = self.bindings / binding_id
+        mounts.detach_inside(folder)
+        if folder.exists():
+            # First, so that a half-deleted overlay is never opened as a whole one.
+            shutil.rmtree(folder.rename(folder.with_suffix(".erased")))
+        for trail in () if keep_audit else self.audit.glob(f"{binding_id}.*"):
+            trail.unlink()
+
+    def clear(self, keep_audit: bool = False) -> None:
+        """Delete everything, or everything but the audit trail. The caller holds the lock."""
+        mounts.detach_inside(self.path)
+        record = self.read()
+        keep_audit = keep_audit and any(self.audit.glob("*"))
+        for entry in self.path.iterdir():
+            if (
+                entry != self._record
+                and entry.name != "lost+found"
+                and not (keep_audit and entry == self.audit)
+            ):
+                shutil.rmtree(entry) if entry.is_dir() else entry.unlink()
+        if keep_audit and record:
+            self.write(dataclasses.replace(record, finished=True, launch={}))
+        else:
+            self._record.unlink(missing_ok=True)
+
+    def remove(self, keep_audit: bool = False) -> None:
+        """`clear`, and take away the folder itself unless its user chose it."""
+        self.clear(keep_audit)
+        work = (home() / "work").resolve()
+        if not self._record.exists():
+            if self.path.parent == work:
+                self.path.rmdir()
+            for link in work.glob("*"):
+                if link.is_symlink() and link.resolve() == self.path:
+                    link.unlink(missing_ok=True)
+
+
+def prune() -> None:
+    """Keep the audit trails of only the latest finished mounts."""
+    finished = [folder for folder in StateFolder.all() if (record := folder.read()) and record.finished]
+    for folder in finished[:-_FINISHED_KEPT]:
+        try:
+            lock = folder.lock()
+        except CheckfuError:
+            continue
+        folder.remove()
+        os.close(lock)
+
+
+def replace(path: Path, content: bytes) -> None:
+    """Give `path` this content, whole or not at all, readable by its owner alone."""
+    draft = path.with_name(path.name + ".new")
+    draft.unlink(missing_ok=True)
+    with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:
+        file.write(content)
+        file.flush()
+        os.fsync(file.fileno())
+    draft.replace(path)
+
+
+def _try_lock(descriptor: int) -> bool:
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True
+
+
+def _modified(path: Path) -> float:
+    try:
+        return path.stat().st_mtime
+    except FileNotFoundError:
+        return 0

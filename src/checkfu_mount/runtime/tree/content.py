@@ -1,0 +1,155 @@
+"""A version's content stream, fetched on demand. No byte is returned before its block is verified."""
+
+import logging
+from collections.abc import Awaitable, Callable
+
+import trio
+
+from ...core import blocks
+from ...core.blocks import BLOCK_SIZE
+from ...core.errors import Malformed
+from ...core.manifest import Manifest
+from ...wire.errors import CheckfuError
+from ..authority.gate import Gate
+from ..refusals import InDoubt
+from .cache import BlockCache
+from .prefetch import Prefetch, runs
+
+log = logging.getLogger(__name__)
+
+Download = Callable[[int, int, int], Awaitable[bytes]]
+"""Given the first block, their number and their stored size, gets the stored blocks."""
+
+_PREFETCHES_AT_ONCE = 3
+
+
+class _Fetch:
+    failure: Exception | None = None
+
+
+class Content:
+    def __init__(
+        self, manifest: Manifest, download: Download, cache: BlockCache, gate: Gate, deadline: float
+    ) -> None:
+        self.cache = cache
+        self.fetched_bytes = 0
+        self.trouble: str | None = None
+        """Why the last fetch failed, until one succeeds."""
+        self._manifest, self._download, self._gate, self._deadline = manifest, download, gate, deadline
+        self._prefetch = Prefetch(len(manifest.blocks), cache.capacity)
+        self._used = bytearray(len(manifest.blocks))
+        self._fetches: dict[int, _Fetch] = {}
+        self._prefetchers = trio.Semaphore(_PREFETCHES_AT_ONCE)
+        self._stopped = trio.Event()
+        self._tasks: trio.Nursery
+
+    async def run(self, task_status: trio.TaskStatus[None] = trio.TASK_STATUS_IGNORED) -> None:
+        try:
+            async with trio.open_nursery() as self._tasks:
+                task_status.started()
+                await trio.sleep_forever()
+        finally:
+            self.cache.close()
+            self._stopped.set()
+
+    async def destroy(self) -> None:
+        """Stop fetching and delete the cache. The gate is closed by now."""
+        self._tasks.cancel_scope.cancel()
+        await self._stopped.wait()
+
+    async def read(self, offset: int, size: int) -> bytes:
+        pieces = []
+        end = offset + size
+        while offset < end:
+            block, start = divmod(offset, BLOCK_SIZE)
+            if block not in self.cache or not self._used[block]:
+                await self._load(block, (end - 1) // BLOCK_SIZE)
+            length = min(BLOCK_SIZE - start, end - offset)
+            pieces.append(self.cache.read(block, start, length))
+            offset += length
+        return b"".join(pieces)
+
+    async def _load(self, block: int, last: int) -> None:
+        """Bring `block` into the cache, and start on the rest of the read and on what may follow it."""
+        first_use = not self._used[block]
+        self._used[block] = True
+        while first_use or block not in self.cache:
+            if block not in self.cache:
+                self._gate.test_pages()
+            wanted = range(block, min(last + 1, block + self.cache.capacity // 4))
+            for run in runs([number for number in wanted if self._missing(number)]):
+                self._start(run, ahead=False)
+            if first_use:
+                first_use = False
+                for run in self._prefetch.after_first_use(block, self._missing):
+                    self._start(run, ahead=True)
+            fetch = self._fetches.get(block)
+            while fetch is not None and self._fetches.get(block) is fetch:
+                await self._gate.wait()
+                if block not in self.cache:
+                    self._gate.test_pages()
+            if fetch is not None and fetch.failure is not None:
+                raise fetch.failure
+
+    def _missing(self, block: int) -> bool:
+        return block not in self.cache and block not in self._fetches
+
+    def _start(self, run: range, ahead: bool) -> None:
+        fetch = _Fetch()
+        self._fetches.update(dict.fromkeys(run, fetch))
+        self._tasks.start_soon(self._fetch, run, fetch, ahead)
+
+    async def _fetch(self, run: range, fetch: _Fetch, ahead: bool) -> None:
+        try:
+            with trio.fail_after(self._deadline):
+                if ahead:
+                    async with self._prefetchers:
+                        await self._persist(run)
+                else:
+                    await self._persist(run)
+        except trio.TooSlowError:
+            self.trouble = self.trouble or f"content did not arrive within {self._deadline:g} s"
+            fetch.failure = InDoubt(self.trouble)
+        except Exception as error:
+            fetch.failure = error
+        finally:
+            for block in run:
+                del self._fetches[block]
+            self._gate.wake()
+
+    async def _persist(self, run: range) -> None:
+        size = sum(self._manifest.blocks[block].stored_size for block in run)
+        pause = 0.05
+        while True:
+            self._gate.test()
+            try:
+                await self._keep(run, await self._download(run.start, len(run), size))
+            except (CheckfuError, Malformed) as error:
+                if self.trouble != (trouble := f"content could not be fetched: {error}"):
+                    log.warning("a fetch failed", extra={"reason": str(error)})
+                self.trouble = trouble
+                await trio.sleep(pause)
+                pause = min(2 * pause, 1)
+            else:
+                self.fetched_bytes += size
+                self.trouble = None
+                return
+
+    async def _keep(self, run: range, stored: bytes) -> None:
+        slots = [self.cache.reserve() for _ in run]
+        try:
+            await trio.to_thread.run_sync(self._verify_into, run, stored, slots)
+        except BaseException:
+            for slot in slots:
+                self.cache.abandon(slot)
+            raise
+        for block, slot in zip(run, slots, strict=True):
+            self.cache.publish(block, slot)
+
+    def _verify_into(self, run: range, stored: bytes, slots: list[int]) -> None:
+        start = 0
+        for number, slot in zip(run, slots, strict=True):
+            block = self._manifest.blocks[number]
+            size = blocks.plain_size(number, self._manifest.stream_size)
+            self.cache.fill(slot, blocks.decode(stored[start : start + block.stored_size], block, size))
+            start += block.stored_size

@@ -1,0 +1,100 @@
+"""The Git index of a frozen tree, as Git would leave it after a clean `git status`. No I/O.
+
+Beside true stat data it holds the extensions that let Git skip work: `TREE` (no tree objects to
+read), `UNTR` (no folders to list) and `FSMN` (no files to `lstat`). See gitformat-index(5).
+"""
+
+import hashlib
+import struct
+
+from ...core.git import NO_OID, Mode, blob_id
+from ...core.manifest import ROOT, Manifest
+from .frozen import FOLDER_SIZE, Stamp
+
+_ENTRY = struct.Struct(">10I20sH")
+_STAT = struct.Struct(">9I")
+_U32 = 0xFFFFFFFF
+_STATUS_FLAGS = 6  # DIR_SHOW_OTHER_DIRECTORIES | DIR_HIDE_EMPTY_DIRECTORIES, as plain `git status` uses
+
+
+def build(manifest: Manifest, stamp: Stamp, worktree: bytes, token: bytes | None) -> bytes:
+    """`worktree` is where Git will see the tree; `token` is the change monitor's, if there is one."""
+    entries: list[bytes] = []
+    trees: list[bytes] = []
+    folders: list[tuple[int, int]] = []
+    names, modes, time = manifest.names, manifest.modes, stamp.seconds
+
+    def visit(folder: int, prefix: bytes) -> None:
+        children = manifest.children(folder)
+        subfolders = modes[children.start : children.stop].count(Mode.FOLDER)
+        place, before = len(trees), len(entries)
+        trees.append(b"")
+        folders.append((folder, subfolders))
+        for index in sorted(children, key=lambda i: names[i] + b"/" if modes[i] == Mode.FOLDER else names[i]):
+            path = prefix + names[index]
+            if modes[index] == Mode.FOLDER:
+                visit(index, path + b"/")
+                continue
+            inode, size = (stamp.first_inode + index) & _U32, manifest.sizes[index] & _U32
+            fixed = _ENTRY.pack(
+                time, 0, time, 0, 0, inode, modes[index], stamp.uid, stamp.gid, size,
+                manifest.oid(index), min(len(path), 0xFFF),
+            )  # fmt: skip
+            entries.append(fixed + path + bytes(8 - (_ENTRY.size + len(path)) % 8))
+        trees[place] = b"%s\0%d %d\n%s" % (
+            names[folder],
+            len(entries) - before,
+            subfolders,
+            manifest.oid(folder),
+        )
+
+    visit(ROOT, b"")
+    extensions = {b"TREE": b"".join(trees), b"UNTR": _untracked(manifest, stamp, worktree, folders)}
+    if token is not None:
+        nothing_dirty = _bitmap([])
+        extensions[b"FSMN"] = struct.pack(">I", 2) + token + b"\0" + _sized(nothing_dirty)
+    parts = [b"DIRC", struct.pack(">II", 2, len(entries)), *entries]
+    body = b"".join(parts + [name + _sized(data) for name, data in extensions.items()])
+    return body + hashlib.sha1(body).digest()
+
+
+def _untracked(manifest: Manifest, stamp: Stamp, worktree: bytes, folders: list[tuple[int, int]]) -> bytes:
+    place = b"Location %s, system Linux\0" % worktree
+    ignores = [manifest.child(folder, b".gitignore") for folder, _ in folders]
+    ignores = [None if index is None or manifest.modes[index] == Mode.FOLDER else index for index in ignores]
+    time = stamp.seconds
+    return b"".join(
+        [
+            _varint(len(place)) + place,
+            bytes(2 * _STAT.size) + struct.pack(">I", _STATUS_FLAGS),
+            # There is no `info/exclude`, and `core.excludesFile` is empty.
+            NO_OID + blob_id(0, []) + b".gitignore\0",
+            _varint(len(folders)),
+            *(b"\0" + _varint(inside) + manifest.names[folder] + b"\0" for folder, inside in folders),
+            _bitmap([True] * len(folders)) + _bitmap([]) + _bitmap([index is not None for index in ignores]),
+            *(
+                _STAT.pack(time, 0, time, 0, 0, (stamp.first_inode + folder) & _U32, *stamp[:2], FOLDER_SIZE)
+                for folder, _ in folders
+            ),
+            *(manifest.oid(index) for index in ignores if index is not None),
+            b"\0",
+        ]
+    )
+
+
+def _bitmap(bits: list[bool]) -> bytes:
+    """EWAH, as one marker word followed by literal words."""
+    words = [sum(bit << at for at, bit in enumerate(bits[i : i + 64])) for i in range(0, len(bits), 64)]
+    return struct.pack(f">II{len(words) + 1}QI", len(bits), len(words) + 1, len(words) << 33, *words, 0)
+
+
+def _varint(value: int) -> bytes:
+    encoded = [value & 127]
+    while value := value >> 7:
+        value -= 1
+        encoded.append(128 | value & 127)
+    return bytes(reversed(encoded))
+
+
+def _sized(data: bytes) -> bytes:
+    return struct.pack(">I", len(data)) + data
