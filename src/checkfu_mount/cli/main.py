@@ -66,12 +66,19 @@ def cli() -> None:
 
 
 def main() -> None:
+    # httpx would load a command line of its own, which takes as long as ours.
+    sys.modules.setdefault("httpx._main", None)  # type: ignore[arg-type]
     try:
         cli(prog_name="checkfu-mount")
     except CheckfuError as error:
         _fail(error.message, for_code(error.code))
     except Malformed as error:
         _fail(str(error), Exit.INVALID)
+    except ValueError as error:
+        # Pydantic's, which is not imported here because most commands never need it.
+        if not hasattr(error, "errors"):
+            raise
+        _fail("; ".join(f"{each['loc'][0]}: {each['msg']}" for each in error.errors()), Exit.USAGE)
     except OSError as error:
         missing = isinstance(error, FileNotFoundError)
         subject = f"{error.filename}: " if error.filename else ""

@@ -1,0 +1,163 @@
+"""From sources to a mount token: publish each, make a Session, bind, and admit a Run."""
+
+import io
+import mimetypes
+import os
+from collections.abc import Iterable
+from pathlib import Path
+from typing import BinaryIO, cast
+
+from ..client.control_plane import ControlPlane
+from ..core import limits
+from ..wire import resources
+from ..wire.errors import CheckfuError, Code
+from ..wire.identity import ConnectionCreate
+from . import sources as source_list
+from . import uploads
+from .progress import Advance, Progress, silent
+from .sources import Source
+from .terms import Terms
+
+
+async def admit(
+    plane: ControlPlane,
+    sources: Iterable[str | os.PathLike[str]] = (),
+    terms: Terms | None = None,
+    *,
+    session_id: str | None = None,
+    progress: Progress = silent,
+) -> resources.AdmittedRun:
+    """With `session_id`, admit a further Run, binding only the sources that the Session lacks."""
+    terms = terms or Terms()
+    parsed = source_list.parse(sources, terms.as_folder)
+    _check(parsed, terms, session_id)
+    session = await plane.session(session_id) if session_id else None
+    acted_as = session.acted_as if session else terms.acted_as
+    acts = (
+        terms.read_write or terms.outputs or any(source.kind not in ("file", "folder") for source in parsed)
+    )
+    if session is None and acted_as is None and acts:
+        acted_as = (await plane.own_key()).principal_id
+    publisher = _Publisher(plane, terms, acted_as, progress)
+    bound = {binding.mount_path for binding in session.bindings} if session else set()
+    bindings = [await publisher.binding(source) for source in parsed if source.mount_path not in bound]
+    if terms.outputs:
+        bindings.append(resources.OutputsBindingCreate())
+    if session is None:
+        request = resources.SessionCreate(
+            acted_as=acted_as, zero_retention=terms.zero_retention, retention_seconds=terms.retention
+        )
+        session = await plane.create_session(request)
+    for binding in bindings:
+        if binding.mount_path not in bound:
+            await plane.bind(session.id, binding)
+    return await plane.admit_run(session.id)
+
+
+def folder_files(folder: Path, progress: Progress) -> list[resources.UploadedFile]:
+    found = uploads.survey(folder)
+    with progress(f"reading {folder.name}", len(found)) as advance:
+        return list(uploads.read(folder, found, advance))
+
+
+def _check(sources: list[Source], terms: Terms, session_id: str | None) -> None:
+    if not (sources or session_id or terms.outputs):
+        raise CheckfuError(Code.USAGE, "name a SOURCE, or a Session to admit a further Run of")
+    if sources and not any(source.is_git or source.kind == "id" for source in sources):
+        options = {"--ref": terms.ref, "--connection": terms.connection, "--pull-request": terms.pull_request}
+        for option in filter(options.get, options):
+            raise CheckfuError(Code.USAGE, f"{option} goes with a Git source, and none was given")
+    if terms.pin is not None and not any(source.kind == "id" for source in sources):
+        raise CheckfuError(Code.USAGE, "--pin goes with the id of a tree")
+
+
+class _Counted(io.FileIO):
+    advance: Advance
+
+    def read(self, size: int | None = -1, /) -> bytes:
+        piece = super().read(size)
+        self.advance(len(piece))
+        return piece
+
+
+class _Publisher:
+    def __init__(self, plane: ControlPlane, terms: Terms, acted_as: str | None, progress: Progress) -> None:
+        self._plane, self._terms, self._acted_as, self._progress = plane, terms, acted_as, progress
+        self._token_host: str | None = None
+
+    async def binding(self, source: Source) -> resources.BindingCreate:
+        terms = self._terms
+        if source.kind == "file" or source.location.startswith("file_"):
+            file = await (
+                self._upload(Path(source.location)) if source.is_local else self._plane.file(source.location)
+            )
+            path = source._replace(name=source.name or file.name).mount_path
+            return resources.FileBindingCreate(file_id=file.id, mount_path=path, leased=terms.leased)
+        tree = await (self._plane.tree(source.location) if source.kind == "id" else self._publish(source))
+        writes_back = terms.pull_request and tree.source.kind == "git"
+        writable = terms.read_write or writes_back
+        binding = resources.TreeBindingCreate(
+            file_tree_id=tree.id,
+            mount_path=source._replace(name=source.name or tree.name).mount_path,
+            access="read_write" if writable else "read_only",
+            writeback=self._policy() if writes_back or (terms.pull_request and source.kind == "id") else None,
+            hide=list(terms.hide),
+            leased=terms.leased,
+            kernel_overlay=terms.kernel_overlay and writable,
+        )
+        if source.kind == "id" and terms.pin is not None:
+            binding.version_policy = resources.Pinned(version=terms.pin)
+        elif source.kind == "id" and terms.ref is not None:
+            binding.version_policy = resources.PublishedRef(ref=terms.ref)
+        return binding
+
+    def _policy(self) -> resources.PullRequestPolicy:
+        terms = self._terms
+        chosen = {name: getattr(terms, name) for name in ("title", "body", "draft", "base", "branch_prefix")}
+        policy = resources.PullRequestPolicy(
+            **{name: value for name, value in chosen.items() if value is not None}
+        )
+        policy.protected_paths += terms.protect
+        return policy
+
+    async def _upload(self, path: Path) -> resources.File:
+        size = path.stat().st_size
+        if size > limits.FILE_BYTES:
+            raise CheckfuError(
+                Code.TOO_LARGE, f"{path} is over the {limits.human_size(limits.FILE_BYTES)} of a File"
+            )
+        mime_type = mimetypes.guess_type(path)[0] or "application/octet-stream"
+        with self._progress(f"uploading {path.name}", size) as advance, _Counted(path) as file:
+            file.advance = advance
+            name = os.fsencode(path.name).decode(errors="replace")
+            return await self._plane.upload_file(name, cast(BinaryIO, file), mime_type, self._terms.retention)
+
+    async def _publish(self, source: Source) -> resources.FileTree:
+        request = resources.FileTreeCreate(
+            name=source.name,
+            source=await self._git_source(source) if source.is_git else resources.UploadSource(),
+            files=None if source.is_git else folder_files(Path(source.location), self._progress),
+            acted_as=self._acted_as if source.is_git else None,
+            retention_seconds=self._terms.retention,
+        )
+        with self._progress(f"{'importing' if source.is_git else 'uploading'} {source.name}", None):
+            return await self._plane.create_tree(request)
+
+    async def _git_source(self, source: Source) -> resources.GitSource:
+        terms = self._terms
+        if terms.connection:
+            connection = await self._plane.connection(terms.connection)
+        else:
+            if source.kind == "url":
+                self._token_host = self._token_host or source.host
+            token = terms.git_token if source.host == self._token_host else None
+            request = ConnectionCreate(
+                name=source.name, base_url=source.host, token=token, principal_id=self._acted_as
+            )
+            connection = await self._plane.create_connection(request)
+        return resources.GitSource(
+            provider=connection.provider,
+            repository=source.location,
+            connection_id=connection.id,
+            ref=terms.ref,
+        )

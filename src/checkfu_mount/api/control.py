@@ -1,0 +1,202 @@
+"""A mount, as a program beside it sees it: the client of the daemon's control socket."""
+
+import heapq
+import json
+import os
+import select
+import socket
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import IO, TYPE_CHECKING, Any
+
+from ..core.limits import MIB
+from ..core.names import MOUNT_ROOT, to_text
+from ..runtime import mounts
+from ..runtime.state import Record, StateFolder
+from ..wire.errors import CheckfuError, Code
+
+if TYPE_CHECKING:
+    from ..runtime.reports import Diff, Settlement, Status
+
+
+class Mount:
+    """Every failure is a `CheckfuError`."""
+
+    def __init__(self, state: StateFolder) -> None:
+        self.state = state
+        self.record = state.read() or Record()
+        self.path = Path(self.record.mountpoint)
+
+    @classmethod
+    def all(cls) -> list["Mount"]:
+        """This user's mounts, unsettled work and audit trails, oldest first."""
+        return [cls(folder) for folder in StateFolder.all()]
+
+    @classmethod
+    def find(cls, target: str | os.PathLike[str] | None = None) -> "Mount":
+        """By mountpoint, a path inside one, id or state folder.
+
+        Without a target: the mount at `/mnt/session`, or the one around the working folder, or the only one.
+        """
+        # The last choice wins, so live mounts go last, and finished ones first.
+        known = sorted(cls.all(), key=lambda mount: (mount.is_mounted(), not mount.record.finished))
+        for wanted in [os.fspath(target)] if target else [".", MOUNT_ROOT]:
+            place = mounts.canonical(wanted)
+            for mount in reversed(known):
+                named = wanted == mount.state.id or place == mount.state.path
+                if (named or place.is_relative_to(mount.path)) and (target or not mount.record.finished):
+                    return mount
+            if target and os.path.isfile(place / "mount.json"):
+                return cls(StateFolder(place))
+        live = [mount for mount in known if mount.is_mounted()]
+        if not target and len(live) == 1:
+            return live[0]
+        where = f"at {os.fspath(target) if target else MOUNT_ROOT}"
+        raise CheckfuError(Code.NOT_MOUNTED, f"nothing of yours is mounted {where}; see `checkfu-mount list`")
+
+    def is_mounted(self) -> bool:
+        try:
+            self._connect().close()
+        except CheckfuError:
+            return False
+        return True
+
+    def status(self) -> "Status":
+        from ..runtime.reports import Status
+
+        return Status.model_validate(self._ask("status"))
+
+    def diff(self, exclude: Sequence[str] = ()) -> list["Diff"]:
+        """The net change so far, for each writable binding. It is unbounded and changes nothing."""
+        from ..runtime.reports import Diff
+
+        return [Diff.model_validate(diff) for diff in self._ask("diff", exclude=_patterns(exclude))]
+
+    def settle(
+        self,
+        exclude: Sequence[str] = (),
+        *,
+        title: str | None = None,
+        body: str | None = None,
+        draft: bool | None = None,
+        retry: bool = False,
+    ) -> list["Settlement"]:
+        """Export each writable binding, and wait for its writeback. Safe to repeat."""
+        from ..runtime.reports import Settlement
+
+        text = {"title": title, "body": body, "draft": draft}
+        replies = self._ask("settle", exclude=_patterns(exclude), pull_request=text, retry=retry)
+        return [Settlement.model_validate(reply) for reply in replies]
+
+    @contextmanager
+    def holding(self) -> Iterator[None]:
+        """Settle and save the result inside this block. Unless it ends well, unmounting keeps the overlay."""
+        if self.is_mounted():
+            self.state.hold.touch()
+        yield
+        self.state.hold.unlink(missing_ok=True)
+
+    def write_patch(self, change: "Diff", into: IO[bytes], exclude: Sequence[str] = ()) -> None:
+        """For `git apply`: what a `Settlement` exported, or for a `Diff`, its binding's change so far."""
+        from ..runtime.reports import Settlement
+
+        settled = isinstance(change, Settlement)
+        fields = {"binding_id": change.binding_id, "settled": settled, "exclude": _patterns(exclude)}
+        with self._request("patch", **fields) as (size, stream):
+            while size and (piece := stream.read(min(size, MIB))):
+                into.write(piece)
+                size -= len(piece)
+        if size:
+            raise CheckfuError(Code.FORBIDDEN, "the patch was cut short: the binding was closed or unmounted")
+
+    def audit(self) -> Iterator[dict[str, Any]]:
+        """The recorded events, oldest first. It works after unmounting too."""
+        if self.is_mounted():
+            self._ask("flush_audit")
+        trails = [_events(path) for path in self.state.audit.glob("*")]
+        return heapq.merge(*trails, key=lambda event: event["time"])
+
+    def metrics(self) -> str:
+        """In Prometheus's text format."""
+        return str(self._ask("metrics"))
+
+    def unmount(self, discard: bool = False) -> bool:
+        """Returns, once the daemon has gone, whether work is kept. It clears a dead mount away too."""
+        if self.is_mounted():
+            with self._connect() as connection:
+                credentials = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 4)
+                daemon = os.pidfd_open(int.from_bytes(credentials, sys.byteorder))
+            try:
+                self._ask("unmount", discard=discard)
+                select.select([daemon], [], [])
+            finally:
+                os.close(daemon)
+        elif self.state.read():
+            lock = self.state.lock(patience=1)
+            try:
+                mounts.clear_dead(self.path)
+                mounts.detach_inside(self.state.path)
+                discard |= self.record.zero_retention
+                if discard or not self.state.holds_work():
+                    self.state.remove(keep_audit=not discard)
+            finally:
+                os.close(lock)
+        return self.state.holds_work()
+
+    def _ask(self, name: str, **fields: object) -> Any:
+        with self._request(name, **fields) as (result, _):
+            return result
+
+    @contextmanager
+    def _request(self, name: str, **fields: object) -> Iterator[tuple[Any, IO[bytes]]]:
+        with self._connect() as connection, connection.makefile("rb") as stream:
+            connection.sendall(json.dumps({"name": name, **fields}).encode() + b"\n")
+            line = stream.readline()
+            if not line.endswith(b"\n"):
+                raise CheckfuError(Code.NOT_MOUNTED, f"the daemon of {self.path} stopped before it answered")
+            reply = json.loads(line)
+            if "error" in reply:
+                raise CheckfuError(*reply["error"])
+            yield reply["result"], stream
+
+    def _connect(self) -> socket.socket:
+        connection = socket.socket(socket.AF_UNIX)
+        try:
+            folder = os.open(self.state.path, os.O_PATH)
+            try:
+                connection.connect(f"/proc/self/fd/{folder}/{self.state.control.name}")
+            finally:
+                os.close(folder)
+        except (FileNotFoundError, ConnectionRefusedError) as error:
+            connection.close()
+            raise CheckfuError(Code.NOT_MOUNTED, f"{self.path} is not mounted{self._remedy()}") from error
+        return connection
+
+    def _remedy(self) -> str:
+        if not self.state.holds_work():
+            return ""
+        resume = (
+            f"`checkfu-mount run --resume {self.state.id}`" if self.is_run else "the same `mount` command"
+        )
+        return f"; its work is kept, and {resume} brings it back"
+
+    @property
+    def is_run(self) -> bool:
+        """Whether `checkfu-mount run` made it."""
+        return self.path == self.state.own_mountpoint
+
+
+def _patterns(patterns: Sequence[str]) -> list[str]:
+    if isinstance(patterns, str):
+        raise TypeError("exclude takes a list of patterns, not one string")
+    return [to_text(os.fsencode(pattern.removeprefix("./"))) for pattern in patterns]
+
+
+def _events(path: Path) -> Iterator[dict[str, Any]]:
+    with path.open("rb") as lines:
+        for line in lines:
+            # A crash or a full disk can cut a line short.
+            with suppress(ValueError):
+                yield json.loads(line)

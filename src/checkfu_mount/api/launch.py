@@ -1,0 +1,201 @@
+"""Starts a daemon, with an embedded control plane if there are sources. A failure leaves nothing behind.
+
+The daemon is a process of its own: one process can hold one mount, and must never touch it itself.
+"""
+
+import dataclasses
+import json
+import os
+import subprocess
+import threading
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, NoReturn
+
+from ..core.names import MOUNT_ROOT
+from ..runtime import mounts
+from ..runtime.settings import MountOptions, Settings
+from ..runtime.state import Record, StateFolder
+from ..wire.errors import CheckfuError, Code
+from . import children, embedded, mountpoints
+from . import sources as source_list
+from .control import Mount
+from .progress import Progress, silent
+from .sources import Source
+from .terms import Terms
+
+_DAEMON = "checkfu_mount.cli.daemon"
+
+
+@contextmanager
+def mount(
+    mountpoint: str | os.PathLike[str] = MOUNT_ROOT,
+    *,
+    base_url: str | None = None,
+    token: str | None = None,
+    sources: Iterable[str | os.PathLike[str]] = (),
+    terms: Terms | None = None,
+    state: str | os.PathLike[str] | None = None,
+    options: MountOptions | None = None,
+) -> Iterator[Mount]:
+    """Mount a Run (`base_url` and `token`) or `sources` for the length of the block.
+
+    Leaving the block, or dying, unmounts. Unsettled changes stay in the state folder.
+    """
+    terms = terms or Terms()
+    place = mounts.canonical(mountpoint)
+    folder = StateFolder(Path(state)) if state else StateFolder.default_for(place)
+    parsed = source_list.parse(sources, terms.as_folder)
+    with Launch(place, folder, options or MountOptions(), base_url, token, parsed, terms).owned() as mounted:
+        yield mounted
+
+
+@dataclass
+class Launch:
+    mountpoint: Path
+    state: StateFolder
+    options: MountOptions
+    base_url: str | None = None
+    token: str | None = field(default=None, repr=False)
+    sources: list[Source] = field(default_factory=list)
+    terms: Terms = field(default_factory=Terms)
+    notes: dict[str, Any] = field(default_factory=dict)
+    """Kept with the work, for whoever takes it up again."""
+    progress: Progress = silent
+    _processes: list["subprocess.Popen[bytes]"] = field(default_factory=list)
+
+    @contextmanager
+    def owned(self) -> Iterator[Mount]:
+        """A mount that cannot outlive the block or this process."""
+        theirs, ours = os.pipe()
+        try:
+            with open(theirs):
+                mounted = self.start(owner_fd=theirs)
+            try:
+                yield mounted
+            finally:
+                # Asked for, since a child that was forked meanwhile would keep the pipe open.
+                if mounted.is_mounted():
+                    mounted.unmount()
+        finally:
+            os.close(ours)
+            for process in self._processes:
+                process.wait()
+
+    def start(self, owner_fd: int | None = None) -> Mount:
+        """Return once the mount is usable."""
+        with self._prepared() as (lock, plane), ExitStack() as ours:
+            inbox, outbox = os.pipe()
+            verdict, ready = os.pipe()
+            letter, reply = ours.enter_context(open(outbox, "wb")), ours.enter_context(open(verdict, "rb"))
+            shared = [inbox, ready, lock, *(plane.descriptors if plane else ()), *filter(None, [owner_fd])]
+            # Started now, so that it loads its modules while the sources are imported.
+            with open(inbox), open(ready, "wb"):
+                self._processes.append(
+                    children.spawn(children.command(_DAEMON, inbox), self.state.log, shared)
+                )
+            letter.write(self._settings(lock, plane, ready_fd=ready, owner_fd=owner_fd))
+            letter.close()
+            outcome = reply.readline()
+            if not outcome:
+                raise CheckfuError(Code.INTERNAL, f"the daemon died: {children.last_words(self.state.log)}")
+            if failure := json.loads(outcome):
+                raise CheckfuError(*failure)
+        if owner_fd is None:
+            for process in self._processes:
+                threading.Thread(target=process.wait, daemon=True).start()
+        return Mount(self.state)
+
+    def become_daemon(self) -> NoReturn:
+        """Replace this process, so that what its environment held is gone too."""
+        with self._prepared() as (lock, plane):
+            letter = os.memfd_create("settings")
+            os.pwrite(letter, self._settings(lock, plane), 0)
+            for descriptor in (letter, lock, *(plane.descriptors if plane else ())):
+                os.set_inheritable(descriptor, True)
+            command = children.command(_DAEMON, letter)
+            os.execve(command[0], command, children.environment())
+
+    @contextmanager
+    def _prepared(self) -> Iterator[tuple[int, embedded.EmbeddedPlane | None]]:
+        if bool(self.sources) == bool(self.token) or (self.token and not self.base_url):
+            raise CheckfuError(Code.USAGE, "give either sources, or a control plane's URL and a mount token")
+        mountpoints.require_fuse()
+        state, plane = self.state, None
+        is_own = self.mountpoint == state.own_mountpoint
+        if not is_own and (
+            state.path.is_relative_to(self.mountpoint) or state.path in self.mountpoint.parents
+        ):
+            raise CheckfuError(Code.USAGE, "the state folder and the mountpoint must not lie in one another")
+        with ExitStack() as on_failure:
+            if not is_own and mountpoints.prepare(self.mountpoint):
+                on_failure.callback(_remove_folder, self.mountpoint)
+            # A daemon that was killed a moment ago may not have let go yet.
+            lock = state.lock(patience=1)
+            try:
+                had_work = state.holds_work()
+                try:
+                    self._write_record()
+                    if is_own:
+                        mountpoints.prepare(self.mountpoint)
+                    if self.sources:
+                        plane = embedded.EmbeddedPlane(state, lock, self.sources)
+                        self._processes.append(plane.process)
+                    try:
+                        yield lock, plane
+                    finally:
+                        if plane:
+                            plane.let_go()
+                except BaseException:
+                    for process in self._processes:
+                        process.terminate()
+                        process.wait()
+                    if not had_work and state.path.exists():
+                        state.remove(keep_audit=True)
+                    raise
+            finally:
+                os.close(lock)
+            on_failure.pop_all()
+
+    def _write_record(self) -> None:
+        state, record = self.state, self.state.read() or Record()
+        terms = {name: value for name, value in dataclasses.asdict(self.terms).items() if name != "git_token"}
+        # Through JSON, so that it compares with what was stored.
+        wanted = json.loads(json.dumps({"sources": self.sources, "terms": terms})) if self.sources else {}
+        if any(record.launch.get(key) != wanted.get(key) for key in ("sources", "terms")):
+            if state.holds_work():
+                raise CheckfuError(
+                    Code.CONFLICT,
+                    f"{state.path} holds unsettled work on other sources or terms: mount it as before, "
+                    f"or drop it with `checkfu-mount unmount --discard {state.id}`",
+                )
+            state.clear()
+            record = Record()
+        launch = record.launch | wanted | self.notes
+        state.write(dataclasses.replace(record, mountpoint=str(self.mountpoint), launch=launch))
+        state.register()
+
+    def _settings(self, lock: int, plane: embedded.EmbeddedPlane | None, **descriptors: Any) -> bytes:
+        base_url, token = self.base_url or "", self.token or ""
+        if plane:
+            record = self.state.read() or Record()
+            token = plane.admit(self.terms, record.session_id, self.progress)
+            base_url = embedded.base_url(self.state)
+        settings = Settings(
+            mountpoint=str(self.mountpoint),
+            state=str(self.state.path),
+            base_url=base_url,
+            token=token,
+            options=self.options,
+            lock_fd=lock,
+            plane_fds=plane.descriptors if plane else None,
+            **descriptors,
+        )
+        return json.dumps(dataclasses.asdict(settings)).encode()
+
+
+def _remove_folder(path: Path) -> None:
+    with suppress(OSError):
+        path.rmdir()

@@ -1,0 +1,43 @@
+"""Making sure that a place can be mounted on, with one clear line if it cannot."""
+
+import os
+import shutil
+from pathlib import Path
+
+from ..runtime import mounts
+from ..wire.errors import CheckfuError, Code
+
+
+def fuse_problem() -> tuple[str, str] | None:
+    """What keeps this user from mounting, and the command that mends it."""
+    try:
+        os.close(os.open("/dev/fuse", os.O_RDWR))
+    except PermissionError:
+        return "this user may not open /dev/fuse", "sudo chmod 666 /dev/fuse"
+    except OSError:
+        return "there is no /dev/fuse", "sudo modprobe fuse (in a container, pass --device /dev/fuse)"
+    if os.geteuid() != 0 and not shutil.which("fusermount3"):
+        return "fusermount3 is not installed", "sudo apt-get install fuse3"
+    return None
+
+
+def require_fuse() -> None:
+    if problem := fuse_problem():
+        raise CheckfuError(Code.MACHINE, f"{problem[0]}; to mend it: {problem[1]}")
+
+
+def prepare(mountpoint: Path) -> bool:
+    """Clear a dead mount away, and make the folder if need be. Returns whether it was made."""
+    mounts.clear_dead(mountpoint)
+    if any(mounted.path == mountpoint for mounted in mounts.table()):
+        raise CheckfuError(Code.BUSY, f"{mountpoint} is busy: something is mounted there already")
+    if mountpoint.exists():
+        if not mountpoint.is_dir() or any(mountpoint.iterdir()):
+            raise CheckfuError(Code.BUSY, f"{mountpoint} is busy: it is not an empty folder")
+        return False
+    try:
+        mountpoint.mkdir(parents=True)
+    except PermissionError as error:
+        advice = "name a mountpoint of your own, or make this one with `sudo install -d -o $USER`"
+        raise CheckfuError(Code.MACHINE, f"cannot make {mountpoint}: {advice}") from error
+    return True

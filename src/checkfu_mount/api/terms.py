@@ -1,0 +1,33 @@
+"""The terms on which sources are bound to a Session."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+
+@dataclass(frozen=True, kw_only=True)
+class Terms:
+    read_write: bool = False
+    """Give trees an overlay. Files are always read-only."""
+    pull_request: bool = False
+    """Settle each Git source into a pull request. It implies `read_write` for them."""
+    outputs: bool = False
+    ref: str | None = None
+    pin: int | None = None
+    """The version to bind, of a tree that is given by its id."""
+    hide: Sequence[str] = ()
+    as_folder: bool = False
+    leased: bool = False
+    kernel_overlay: bool = False
+    acted_as: str | None = None
+    connection: str | None = None
+    git_token: str | None = field(default=None, repr=False)
+    """For the Connection that is made when none is named. It goes to the first URL's host alone."""
+    zero_retention: bool = False
+    retention: float | None = None
+    title: str | None = None
+    body: str | None = None
+    draft: bool | None = None
+    base: str | None = None
+    branch_prefix: str | None = None
+    protect: Sequence[str] = ()
+    """Paths that a pull request may not touch, beside workflows."""

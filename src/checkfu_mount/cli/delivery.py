@@ -1,0 +1,84 @@
+"""Handing a settlement over: patches saved, the summary printed, and the exit code that it earns."""
+
+import os
+import shlex
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import click
+
+from ..api.control import Mount
+from ..core.names import MOUNT_ROOT, printable
+from ..runtime.reports import Settlement
+from ..runtime.state import home
+from ..wire.errors import CheckfuError, Code
+from ..wire.settlement import Outcome
+from .exits import Exit
+from .summary import lines
+
+_LISTED = 40
+
+
+def require_writable(path: str | None) -> None:
+    """Before the work is done, not after."""
+    if path is not None and not os.access(path if os.path.exists(path) else Path(path).parent, os.W_OK):
+        raise CheckfuError(Code.USAGE, f"cannot write {path}: its folder is missing or not writable")
+
+
+def save_patches(mount: Mount, settlements: Sequence[Settlement], patch: str | None) -> dict[str, Path]:
+    """Without `patch`, a diff that went nowhere else is saved anyway: unmounting will delete the overlay."""
+    trees = [settlement for settlement in settlements if settlement.kind != "outputs"]
+    changed = [settlement for settlement in trees if settlement.changes]
+    saved = {}
+    for settlement in changed:
+        name = settlement.mount_path.removeprefix(MOUNT_ROOT + "/").replace("/", "%")
+        if patch is not None:
+            path = Path(patch) if len(trees) == 1 else Path(patch).with_suffix(f".{name}{Path(patch).suffix}")
+        elif mount.record.zero_retention or settlement.receipt.branch:
+            continue
+        else:
+            path = home() / "patches" / f"{name[:100]}-{settlement.binding_id[-8:]}.patch"
+            path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        with path.open("wb") as file:
+            mount.write_patch(settlement, file)
+            file.flush()
+            if path.is_file():
+                os.fsync(file.fileno())
+        saved[settlement.binding_id] = path.absolute()
+    if patch is not None and len(trees) <= 1 and not changed:
+        Path(patch).write_bytes(b"")
+    return saved
+
+
+def print_summary(mount: Mount, settlements: Sequence[Settlement], saved: dict[str, Path], err: bool) -> None:
+    for line in _summary(mount, settlements, saved):
+        click.echo(line, err=err)
+
+
+def exit_code(settlements: Sequence[Settlement]) -> Exit | None:
+    outcomes = {settlement.receipt.outcome for settlement in settlements}
+    if outcomes & {Outcome.UNCERTAIN, Outcome.PENDING}:
+        return Exit.WRITEBACK_UNCERTAIN
+    return Exit.WRITEBACK_FAILED if Outcome.FAILED in outcomes else None
+
+
+def _summary(mount: Mount, settlements: Sequence[Settlement], saved: dict[str, Path]) -> Iterator[str]:
+    sources = {
+        f"{MOUNT_ROOT}/{name}": (kind, Path(at)) for kind, at, name in mount.record.launch.get("sources", ())
+    }
+    for settlement in settlements:
+        yield from lines(settlement, most=_LISTED)
+        if path := saved.get(settlement.binding_id):
+            yield printable(
+                f"To apply it: {_apply_command(path, *sources.get(settlement.mount_path, ('', None)))}"
+            )
+
+
+def _apply_command(patch: Path, kind: str, source: Path | None) -> str:
+    command = f"git apply {shlex.quote(str(patch))}"
+    if source is None or kind not in ("repository", "folder"):
+        return command
+    # Inside another repository's folder, Git would skip every path without a word.
+    if kind == "folder" and any((above / ".git").exists() for above in source.parents):
+        command = f"GIT_CEILING_DIRECTORIES={shlex.quote(str(source.parent))} {command}"
+    return f"cd {shlex.quote(str(source))} && {command}"

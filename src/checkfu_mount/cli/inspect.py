@@ -1,0 +1,166 @@
+"""`list`, `status`, `audit` and `metrics`."""
+
+import json
+import os
+from collections.abc import Iterator
+from datetime import datetime
+from typing import TYPE_CHECKING
+
+import click
+
+from ..api.control import Mount
+from ..core.globs import Globs
+from ..core.limits import human_size
+from ..core.names import from_text, printable
+from ..runtime import mounts
+from ..wire.errors import CheckfuError, Code
+from . import options, output
+
+if TYPE_CHECKING:
+    from ..runtime.reports import BindingStatus
+
+
+@click.command("list")
+@click.option("--all", "everything", is_flag=True, help="Also finished mounts, whose audit trails remain.")
+@options.json_option
+def list_command(everything: bool, as_json: bool) -> None:
+    """Show your mounts, and your work that is not settled.
+
+    \b
+    Example:
+      checkfu-mount list
+    """
+    rows = [
+        {
+            "id": mount.state.id,
+            "status": condition(mount),
+            "started": datetime.fromtimestamp(mount.record.frozen_at).astimezone().isoformat(),
+            "mountpoint": str(mount.path),
+            "sources": [location for _, location, _ in mount.record.launch.get("sources", ())],
+            "session_id": mount.record.session_id,
+            "state": str(mount.state.path),
+        }
+        for mount in Mount.all()
+        if everything or not mount.record.finished
+    ]
+    if as_json:
+        output.print_json(rows)
+    elif rows:
+        cells = [
+            [
+                row["id"],
+                row["status"],
+                str(row["started"])[:16].replace("T", " "),
+                row["mountpoint"],
+                " ".join(row["sources"] or []),
+            ]
+            for row in rows
+        ]
+        output.print_table(["ID", "STATUS", "STARTED", "MOUNTPOINT", "SOURCES"], cells)
+    else:
+        click.echo("No mounts, and no unsettled work.")
+
+
+def condition(mount: Mount) -> str:
+    if mount.is_mounted():
+        return "mounted"
+    if mounts.is_dead(mount.path):
+        return "dead"
+    return "unsettled" if mount.state.holds_work() else "finished"
+
+
+@click.command("status")
+@options.target_argument
+@options.json_option
+def status_command(target: str | None, as_json: bool) -> None:
+    """Show bindings, versions, authority, overlay use and the export budget.
+
+    \b
+    Example:
+      checkfu-mount status ~/session --json
+    """
+    status = Mount.find(target).status()
+    if as_json:
+        return output.print_json(status)
+    click.secho(printable(f"{status.mountpoint}  {status.session_id}  pid {status.pid}"), bold=True)
+    click.echo(
+        printable(f"  control plane  {status.control_plane}, {output.plural(status.checks, 'check')} so far")
+    )
+    if status.trouble:
+        click.secho(printable(f"  trouble        {status.trouble}"), fg="red")
+    for binding in status.bindings:
+        click.secho(printable(f"{binding.mount_path}  {binding.access.replace('_', '-')}"), bold=True)
+        for label, text in _describe(binding):
+            click.echo(printable(f"  {label:15}{text}"))
+
+
+def _describe(binding: "BindingStatus") -> Iterator[tuple[str, str]]:
+    from .summary import outcome
+
+    if source := binding.file_tree_id or binding.file_id:
+        version = f", version {binding.version}" if binding.version else ""
+        yield "source", source + version + (f", commit {binding.commit[:12]}" if binding.commit else "")
+    yield "authority", binding.reason or ("live, leased" if binding.leased else "live, checked on every read")
+    if overlay := binding.overlay:
+        kind = f"{overlay.kind} ({overlay.note})" if overlay.note else overlay.kind
+        used = f"{human_size(overlay.bytes)} of {human_size(overlay.bytes_quota)}"
+        yield "overlay", f"{kind}, {used}, {overlay.inodes:,} of {overlay.inodes_quota:,} inodes"
+    if budget := binding.budget:
+        used = f"{budget.files:,} of {budget.bounds.files:,} files, "
+        used += f"{human_size(budget.bytes)} of {human_size(budget.bounds.total_bytes)}"
+        yield "export budget", used + ("" if budget.fits else ": OVER A BOUND; `checkfu-mount diff` says why")
+    if binding.receipt:
+        yield "settlement", outcome(binding.receipt)
+
+
+@click.command("audit")
+@options.target_argument
+@click.option("--denied", is_flag=True, help="Only denials.")
+@click.option("--path", "patterns", multiple=True, metavar="GLOB", help="Only these paths. Repeatable.")
+@options.json_option
+def audit_command(target: str | None, denied: bool, patterns: list[str], as_json: bool) -> None:
+    """Show which process listed, read or changed which path, and what was denied.
+
+    With nothing mounted, it shows the trail of the last mount or `run`.
+
+    \b
+    Examples:
+      checkfu-mount audit --denied
+      checkfu-mount audit ~/session --path '*.env' --json
+    """
+    try:
+        mount = Mount.find(target)
+    except CheckfuError as error:
+        if target or error.code != Code.NOT_MOUNTED or not (known := Mount.all()):
+            raise
+        mount = known[-1]
+    chosen = Globs(map(os.fsencode, patterns))
+    for event in mount.audit():
+        if (denied and event["action"] != "denied") or (
+            patterns and not chosen.covers(from_text(event["path"]))
+        ):
+            continue
+        if as_json:
+            print(json.dumps(event))
+        else:
+            who, path = (
+                f"{event['process']}[{event['pid']}]",
+                f"{event['mount_path']}/{event['path']}".rstrip("/"),
+            )
+            print(
+                printable(
+                    f"{event['time']}  {who:22} {event['action']:11} {path}  {event.get('reason', '')}"
+                ).rstrip()
+            )
+
+
+@click.command("metrics")
+@options.target_argument
+def metrics_command(target: str | None) -> None:
+    """Print the daemon's metrics in Prometheus's text format.
+
+    \b
+    Example:
+      checkfu-mount metrics > /var/lib/node_exporter/checkfu.prom
+    """
+    click.echo(Mount.find(target).metrics(), nl=False)

@@ -1,0 +1,91 @@
+"""Options that several commands share, and the objects that they turn into."""
+
+import dataclasses
+import os
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import click
+
+from ..api.terms import Terms
+from ..runtime.settings import MountOptions
+from .units import DURATION, SIZE
+
+F = TypeVar("F", bound=Callable[..., Any])
+_COUNT = click.IntRange(min=1)
+
+
+def _group(*options: Callable[[Any], Any]) -> Callable[[F], F]:
+    def apply(command: F) -> F:
+        for option in reversed(options):
+            command = option(command)
+        return command
+
+    return apply
+
+
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+target_argument = click.argument(
+    "target", metavar="[MOUNTPOINT]", required=False, type=click.Path(readable=False)
+)
+exclude_option = click.option(
+    "--exclude", multiple=True, metavar="GLOB", help="Leave these paths out, as in .gitignore. Repeatable."
+)
+retry_option = click.option("--retry", is_flag=True, help="Send a failed or uncertain writeback again.")
+patch_option = click.option("--patch", type=click.Path(dir_okay=False), help="Save the patch here.")
+text_options = _group(
+    click.option("--title", help="The pull request's title."),
+    click.option("--body", help="Its description."),
+    click.option("--draft/--ready", default=None, help="Open it as a draft, or not."),
+)
+binding_options = _group(
+    click.option("--ref", help="The branch, tag or commit of a Git source."),
+    click.option("--as-folder", is_flag=True, help="Upload a folder as it is, even if it is a repository."),
+    click.option(
+        "--hide", multiple=True, metavar="GLOB", help="Keep these paths from the sandbox. Repeatable."
+    ),
+    click.option("--leased", is_flag=True, help="Faster: a short lease instead of a check on every read."),
+    click.option(
+        "--kernel-overlay", is_flag=True, help="Faster: the sandbox's files on overlayfs. Needs root."
+    ),
+    click.option("--pull-request", is_flag=True, help="Settle into a pull request."),
+    text_options,
+    click.option(
+        "--base", metavar="BRANCH", help="The branch that it merges into.  [default: the one mounted]"
+    ),
+    click.option("--branch-prefix", help="How its own branch's name starts.  [default: checkfu/]"),
+    click.option("--protect", multiple=True, metavar="GLOB", help="Paths that it may not touch. Repeatable."),
+)
+mount_options = _group(
+    click.option("--deadline", type=DURATION, help="How long to wait for the control plane.  [default: 30s]"),
+    click.option("--overlay-size", "overlay_bytes", type=SIZE, help="The overlay's quota.  [default: 8GiB]"),
+    click.option(
+        "--overlay-inodes", type=_COUNT, metavar="N", help="Its quota of names.  [default: 1000000]"
+    ),
+    click.option(
+        "--cache-size", "cache_bytes", type=SIZE, help="The content cache's bound.  [default: 1GiB]"
+    ),
+    click.option("--max-files", type=_COUNT, metavar="N", help="Files in a local patch.  [default: 10000]"),
+    click.option(
+        "--max-file-size", "max_file_bytes", type=SIZE, help="The largest of them.  [default: 1GiB]"
+    ),
+    click.option("--max-total-size", "max_total_bytes", type=SIZE, help="All of them.  [default: 1GiB]"),
+    click.option("--audit/--no-audit", default=None, help="Keep an audit trail.  [default: audit]"),
+)
+
+
+def allows_clear_text() -> bool:
+    return os.environ.get("CHECKFU_ALLOW_CLEAR_TEXT", "").strip() == "1"
+
+
+def to_terms(given: dict[str, Any], **more: Any) -> Terms:
+    return Terms(**_fields(Terms, given | more))
+
+
+def to_mount_options(given: dict[str, Any], **more: Any) -> MountOptions:
+    return MountOptions(**_fields(MountOptions, given | more), allow_clear_text=allows_clear_text())
+
+
+def _fields(kind: type[Terms | MountOptions], given: dict[str, Any]) -> dict[str, Any]:
+    names = {field.name for field in dataclasses.fields(kind)}
+    return {name: value for name, value in given.items() if name in names and value is not None}

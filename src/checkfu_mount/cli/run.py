@@ -1,0 +1,218 @@
+"""`run`: the whole job in one command. Work that is not safely delivered is always kept."""
+
+import dataclasses
+import os
+import subprocess
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from ..api import children, embedded
+from ..api import sources as source_list
+from ..api.control import Mount
+from ..api.launch import Launch
+from ..api.sources import Source
+from ..api.terms import Terms
+from ..core.names import MOUNT_ROOT, check_path
+from ..runtime.settings import MountOptions
+from ..runtime.state import StateFolder, home
+from ..wire.errors import CheckfuError, Code
+from . import options, output, remote, sandbox
+from .exits import Exit, for_code
+
+if TYPE_CHECKING:
+    from ..client.control_plane import ControlPlane
+    from ..runtime.reports import Settlement
+
+
+_ADVICE: dict[Exit | None, str] = {
+    Exit.REFUSED: "--exclude GLOB -- true",
+    Exit.WRITEBACK_FAILED: "--retry -- true",
+    Exit.WRITEBACK_UNCERTAIN: "-- true    # looks again; with --retry, sends again",
+}
+
+
+class _RunCommand(click.Command):
+    """What follows `--` is the command, so that it can be told from the sources."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        end = args.index("--") if "--" in args else len(args)
+        ctx.meta["command"] = args[end + 1 :]
+        return super().parse_args(ctx, args[:end])
+
+
+@click.command("run", cls=_RunCommand)
+@click.argument("sources", metavar="SOURCE... [-- COMMAND...]", nargs=-1, type=click.Path(readable=False))
+@click.option("--resume", metavar="ID", help="Take up work that `list` shows.")
+@click.option("--read-only", is_flag=True, help="Mount without an overlay.")
+@options.patch_option
+@click.option(
+    "--outputs", type=click.Path(file_okay=False), help="Save what it puts in /mnt/session/outputs here."
+)
+@options.exclude_option
+@options.retry_option
+@options.binding_options
+@options.mount_options
+@click.pass_context
+def run_command(context: click.Context, /, sources: list[str], resume: str | None, **given: Any) -> None:
+    """Mount the sources, run COMMAND or a shell in the first, settle, and clean up.
+
+    A SOURCE is a Git repository (path or URL), a folder or a file. It appears under /mnt/session by
+    its own name, or as NAME with NAME=SOURCE. The exit status is COMMAND's, unless settlement fails.
+
+    \b
+    Examples:
+      checkfu-mount run ./repo --patch out.patch -- make fix
+      checkfu-mount run https://github.com/acme/site --pull-request -- ./agent
+      checkfu-mount run --resume 3fa85f64 --exclude /build -- true
+    """
+    from . import delivery
+
+    if bool(sources) == bool(resume):
+        raise click.UsageError("give either a SOURCE or --resume ID")
+    if given["read_only"] and given["pull_request"]:
+        raise click.UsageError("--read-only leaves nothing for --pull-request to send")
+    places = {name: os.path.abspath(given[name]) for name in ("patch", "outputs") if given[name]}
+    launch = _resumed(resume, given) if resume else _fresh(sources, given)
+    launch.notes |= places | {"options": dataclasses.asdict(launch.options)}
+    delivery.require_writable(launch.notes.get("patch"))
+    obstacle = sandbox.obstacle()
+    if obstacle and launch.notes["holds_token"]:
+        reason = f"COMMAND could read the Git token, because no sandbox can be made here ({obstacle})"
+        raise CheckfuError(Code.MACHINE, f"{reason}; `checkfu-mount doctor` says how to mend it")
+    launch.options = dataclasses.replace(launch.options, seen_at=None if obstacle else MOUNT_ROOT)
+    inquiries = [] if resume or launch.terms.ref else _ask_about_uncommitted(launch.sources)
+    with launch.owned() as mount:
+        for source, inquiry in inquiries:
+            if inquiry.communicate()[0]:
+                output.note(f"{source.location} has uncommitted changes, which are left out")
+        ending = _run(context.meta["command"], launch, obstacle)
+        failure = None if ending.interrupted else _settle(mount, launch, given)
+    if launch.state.holds_work():
+        again = f"checkfu-mount run --resume {launch.state.id} {_ADVICE.get(failure, '')}"
+        output.note(f"the work is kept. To take it up: {again.strip()}")
+        output.note(f"to drop it: checkfu-mount unmount --discard {launch.state.id}")
+    sys.exit(failure or ending.status)
+
+
+def _fresh(texts: list[str], given: dict[str, Any]) -> Launch:
+    sources = source_list.parse(texts, given["as_folder"])
+    token = source_list.git_token(sources)
+    terms = options.to_terms(
+        given, read_write=not given["read_only"], outputs=bool(given["outputs"]), git_token=token
+    )
+    return _launch(
+        StateFolder.new(), sources, terms, options.to_mount_options(given), {"holds_token": bool(token)}
+    )
+
+
+def _resumed(target: str, given: dict[str, Any]) -> Launch:
+    mount = Mount.find(target)
+    notes = mount.record.launch
+    if not mount.is_run or mount.record.finished:
+        raise CheckfuError(
+            Code.NOT_FOUND, f"{target} is not unsettled work of `run`; see `checkfu-mount list`"
+        )
+    if given["outputs"] and not notes["terms"]["outputs"]:
+        raise click.UsageError("this work was started without --outputs")
+    fixed = options.to_terms(given, outputs=None, title=None, body=None, draft=None)
+    if given["read_only"] or fixed != Terms():
+        raise click.UsageError("refs, access and policies were fixed when this work was started")
+    sources = [Source(*fields) for fields in notes["sources"]]
+    terms = Terms(**notes["terms"], git_token=source_list.git_token(sources))
+    chosen = {name: value for name, value in given.items() if value is not None}
+    earlier = {name: value for name, value in notes["options"].items() if name != "allow_clear_text"}
+    return _launch(mount.state, sources, terms, options.to_mount_options(earlier | chosen), dict(notes))
+
+
+def _launch(
+    state: StateFolder, sources: list[Source], terms: Terms, chosen: MountOptions, notes: dict[str, Any]
+) -> Launch:
+    return Launch(
+        state.own_mountpoint,
+        state,
+        chosen,
+        sources=sources,
+        terms=terms,
+        notes=notes,
+        progress=output.progress,
+    )
+
+
+def _ask_about_uncommitted(sources: list[Source]) -> list[tuple[Source, "subprocess.Popen[bytes]"]]:
+    """Started now and read later, since it walks the whole work tree. It writes nothing there."""
+    command = ["git", "--no-optional-locks", "-c", "core.fsmonitor=false", "status", "--porcelain"]
+    quiet: dict[str, Any] = {
+        "stdin": subprocess.DEVNULL,
+        "stderr": subprocess.DEVNULL,
+        "env": children.environment(),
+    }
+    return [
+        (source, subprocess.Popen(command, cwd=source.location, stdout=subprocess.PIPE, **quiet))
+        for source in sources
+        if source.kind == "repository"
+    ]
+
+
+def _run(command: list[str], launch: Launch, obstacle: str | None) -> sandbox.Ending:
+    first = launch.sources[0]
+    root = str(launch.mountpoint) if obstacle else MOUNT_ROOT
+    folder = root if first.kind == "file" else f"{root}/{first.name}"
+    inside = None
+    if obstacle:
+        output.note(f"no sandbox ({obstacle}): running in {folder} with nothing isolated")
+    else:
+        output.note(f"running in {folder}; your home and the network are not isolated")
+        elsewhere = [
+            other.path for other in StateFolder.all() if not other.path.is_relative_to(home().resolve())
+        ]
+        local = [path for source in launch.sources if source.is_local for path in _parts(source)]
+        inside = sandbox.walls(launch.mountpoint, folder, local, [home().resolve(), *elsewhere])
+    return sandbox.run(command or [os.environ.get("SHELL") or "sh"], folder, inside)
+
+
+def _parts(source: Source) -> list[Path]:
+    """A linked work tree keeps its objects and refs in another folder."""
+    path = Path(source.location)
+    if not (path / ".git").is_file():
+        return [path]
+    command = ["git", "rev-parse", "--path-format=absolute", "--git-common-dir"]
+    said = subprocess.run(command, cwd=path, capture_output=True, env=children.environment()).stdout
+    return [path, *(Path(os.fsdecode(line)) for line in said.splitlines())]
+
+
+def _settle(mount: Mount, launch: Launch, given: dict[str, Any]) -> Exit | None:
+    from . import delivery
+
+    request = {name: given[name] for name in ("exclude", "title", "body", "draft", "retry")}
+    try:
+        with mount.holding():
+            with output.progress("settling", None):
+                settlements = mount.settle(**request)
+            saved = delivery.save_patches(mount, settlements, launch.notes.get("patch"))
+            if outputs := launch.notes.get("outputs"):
+                _save_outputs(launch.state, settlements, Path(outputs))
+    except CheckfuError as error:
+        output.note(error.message)
+        return for_code(error.code)
+    except OSError as error:
+        output.note(f"the result could not be saved: {error}")
+        return Exit.MACHINE
+    delivery.print_summary(mount, settlements, saved, err=True)
+    return delivery.exit_code(settlements)
+
+
+def _save_outputs(state: StateFolder, settlements: list["Settlement"], folder: Path) -> None:
+    from .download import fetch
+
+    async def save(plane: "ControlPlane") -> None:
+        for captured in (each for settlement in settlements for each in settlement.receipt.outputs):
+            check_path(captured.path)
+            path = folder / os.fsdecode(captured.path)
+            path.parent.mkdir(parents=True, exist_ok=True)
+            await fetch(plane, captured.file_id, str(path))
+
+    folder.mkdir(parents=True, exist_ok=True)
+    remote.call(save, embedded.base_url(state), embedded.api_key(state))
