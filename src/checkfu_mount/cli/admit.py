@@ -7,7 +7,7 @@ import click
 
 from ..api import sources as source_list
 from ..core.names import printable
-from ..runtime import state
+from ..wire import durable
 from ..wire.errors import CheckfuError, Code
 from . import options, output, remote
 from .units import DURATION
@@ -60,7 +60,7 @@ def admit_command(
     if token_file.exists() and not token_file.is_file():
         token_file.write_text(run.mount_token + "\n")
     else:
-        state.replace(token_file.resolve(), run.mount_token.encode() + b"\n")
+        durable.write(token_file.resolve(), run.mount_token.encode() + b"\n")
     if as_json:
         return output.print_json(run.model_dump(mode="json", exclude={"mount_token"}))
     click.echo(f"Admitted {run.run_id} of {run.session_id}")

@@ -5,11 +5,11 @@ a live permission. Being an admin gives neither.
 """
 
 from ..core.errors import Malformed
+from ..wire import durable
 from ..wire.errors import CheckfuError, Code
 from ..wire.identity import CreatedKey, Key, KeyCreate
 from .database import Row, new_id
 from .plane import Plane
-from .storage import write_durably
 from .vault import hashed, new_secret
 
 _GRANTS = {"conn": ("connections", "permission", "perm"), "key": ("keys", "delegation", "dlg")}
@@ -23,7 +23,7 @@ def bootstrap(plane: Plane) -> None:
             "SELECT 1 FROM keys WHERE workspace_id = ? AND admin AND NOT revoked", workspace_id
         ):
             secret = create_admin(plane, workspace_id).secret
-            write_durably(plane.settings.data / "api.key", f"{secret}\n".encode())
+            durable.write(plane.settings.data / "api.key", f"{secret}\n".encode())
 
 
 def first_workspace(plane: Plane) -> str | None:

@@ -5,23 +5,13 @@ no live row names is removed at the next start, so a crash leaves nothing half m
 """
 
 import asyncio
-import os
 import shutil
 import tempfile
 from collections.abc import AsyncIterator, Collection, Iterable
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 
-from .packing.pack import sync
-
-
-def write_durably(path: Path, content: bytes) -> None:
-    """Put a whole file in place, readable by its owner alone."""
-    with tempfile.NamedTemporaryFile(dir=path.parent, delete=False) as file:
-        file.write(content)
-    sync(file.name)
-    os.replace(file.name, path)
-    sync(path.parent)
+from ..wire.durable import sync
 
 
 class Storage:

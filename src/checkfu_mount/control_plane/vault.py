@@ -10,7 +10,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from .storage import write_durably
+from ..wire import durable
 
 if TYPE_CHECKING:
     from cryptography.fernet import Fernet
@@ -28,7 +28,7 @@ def hashed(secret: str) -> str:
 class Vault:
     def __init__(self, key_file: Path) -> None:
         if not key_file.exists():
-            write_durably(key_file, base64.urlsafe_b64encode(secrets.token_bytes(32)))
+            durable.write(key_file, base64.urlsafe_b64encode(secrets.token_bytes(32)))
         self._key = key_file.read_bytes()
 
     def seal(self, text: str) -> bytes:

@@ -18,6 +18,7 @@ from ..core.errors import Malformed
 from ..core.git import Mode
 from ..core.manifest import Entry, Manifest
 from ..core.names import below_mount_root, check_disjoint
+from ..wire import durable
 from ..wire.errors import CheckfuError, Code
 from ..wire.mount import RunBinding
 from . import state
@@ -34,7 +35,7 @@ from .overlay.store import Quota, Store
 from .settings import Settings
 from .settlement.settler import Settler
 from .tree.cache import BlockCache
-from .tree.content import Content, Download
+from .tree.content import Content
 from .tree.frozen import FrozenTree, Stamp
 from .tree.git_tree import GitTree, branch_ref
 
@@ -86,7 +87,7 @@ class Assembly:
             self._channel.heartbeat = min(self._channel.heartbeat, spec.lease_seconds / 5)
         root = Entry(Mode.FILE if spec.kind == "file" else Mode.FOLDER)
         manifest = Manifest(manifests.encode({b"": root}) if closed else await self._manifest(spec))
-        content = await self._content(manifest, partial(self._client.blocks, spec.id), cache_bytes, gate)
+        content = await self._content(manifest, spec.id, cache_bytes, gate)
         folder = self._state.bindings / spec.id
         writable = spec.access == "read_write" and not closed
         in_kernel, note = await self._choose_overlay(spec, folder) if writable else (False, None)
@@ -138,14 +139,15 @@ class Assembly:
             manifests.encode({below_mount_root(path): Entry(kind) for path, kind in kinds.items()})
         )
         gate = OpenGate(self._channel)
-        content = await self._content(manifest, partial(self._client.blocks, ""), 0, gate)
+        content = await self._content(manifest, "", 0, gate)
         tree = FrozenTree(manifest, content, self._stamp._replace(first_inode=first_inode(0)))
         top = self._binding(tree, None, gate, Trail(None, {}))
         # With `allow_other` the kernel lets everybody knock, so this mode is what keeps them out.
         top.root.mode = stat.S_IFDIR | (0o755 if self._options.allow_other else 0o700)
         return top
 
-    async def _content(self, manifest: Manifest, download: Download, cache_bytes: int, gate: Gate) -> Content:
+    async def _content(self, manifest: Manifest, binding_id: str, cache_bytes: int, gate: Gate) -> Content:
+        download = partial(self._client.blocks, binding_id, patience=self._channel.patience)
         cache = BlockCache(self._state.path, cache_bytes)
         content = Content(manifest, download, cache, gate, self._options.deadline)
         await self._tasks.start(content.run)
@@ -165,7 +167,7 @@ class Assembly:
         is_new = not version.exists()
         if is_new:
             folder.mkdir(parents=True, exist_ok=True)
-            state.replace(version, spec.manifest_digest.encode())
+            durable.write(version, spec.manifest_digest.encode())
         elif version.read_text() != spec.manifest_digest:
             raise CheckfuError(Code.CONFLICT, f"the overlay of {spec.mount_path} was made on another version")
         for scratch in folder.glob("patch-*"):

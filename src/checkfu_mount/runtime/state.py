@@ -15,6 +15,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from ..wire import durable
 from ..wire.errors import CheckfuError, Code
 from . import mounts
 
@@ -112,7 +113,7 @@ class StateFolder:
             raise CheckfuError(Code.MALFORMED, f"{self._record} is damaged: {error}") from error
 
     def write(self, record: Record) -> None:
-        replace(self._record, json.dumps(dataclasses.asdict(record)).encode())
+        durable.write(self._record, json.dumps(dataclasses.asdict(record)).encode())
 
     def holds_work(self) -> bool:
         return any(self.bindings.glob("*/version"))
@@ -165,17 +166,6 @@ def prune() -> None:
             continue
         folder.remove()
         os.close(lock)
-
-
-def replace(path: Path, content: bytes) -> None:
-    """Give `path` this content, whole or not at all, readable by its owner alone."""
-    draft = path.with_name(path.name + ".new")
-    draft.unlink(missing_ok=True)
-    with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:
-        file.write(content)
-        file.flush()
-        os.fsync(file.fileno())
-    draft.replace(path)
 
 
 def _try_lock(descriptor: int) -> bool:

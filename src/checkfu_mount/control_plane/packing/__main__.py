@@ -6,8 +6,9 @@ from collections.abc import Callable
 from pathlib import Path
 
 from ...core.errors import Malformed
+from ...wire.durable import sync
 from . import REFUSED, commits, sources
-from .pack import Packed, sync
+from .pack import Packed
 
 _JOBS: dict[str, Callable[..., list[Packed]]] = {
     "commit": commits.pack_commit,

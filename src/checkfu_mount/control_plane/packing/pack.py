@@ -31,14 +31,6 @@ class Packed(NamedTuple):
     """For a File, the SHA-256 of its bytes."""
 
 
-def sync(path: str | Path) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
-
-
 def is_metadata(path: bytes, mode: int) -> bool:
     """Whether content belongs at the stream's start, where one fetch brings all that Git reads first."""
     name = path.rpartition(b"/")[2]

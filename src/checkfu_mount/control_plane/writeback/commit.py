@@ -15,10 +15,10 @@ from pydantic import TypeAdapter
 from ...core.changes import Change
 from ...core.errors import Malformed
 from ...core.git import PATCH_OPTIONS, quote
+from ...wire.durable import sync
 from ...wire.errors import CheckfuError, Code
 from ...wire.settlement import ChangeRecord
 from .. import git
-from ..packing.pack import sync
 from . import checks
 from .upload import Upload
 

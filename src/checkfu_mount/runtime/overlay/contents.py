@@ -11,8 +11,8 @@ from weakref import WeakValueDictionary
 
 import trio
 
+from ...wire import durable
 from ..tree.frozen import FrozenTree
-from .database import sync
 from .node import Node
 from .store import Store
 
@@ -76,7 +76,7 @@ class Contents:
         path = self._store.files.path(node.number)
 
         def both() -> None:
-            sync(path)
+            durable.sync(path, missing_ok=True)
             self._store.database.sync()
 
         await trio.to_thread.run_sync(both)

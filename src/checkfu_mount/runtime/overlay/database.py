@@ -12,6 +12,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from ...core.limits import MIB
+from ...wire import durable
 from ...wire.errors import CheckfuError, Code
 from ..refusals import NoSpace
 
@@ -75,7 +76,7 @@ class Database:
         """Make what was committed survive a power cut. Safe to call from a thread."""
         assert self._folder is not None
         for path in (self._folder / "overlay.db-wal", self._folder / "files", self._folder):
-            sync(path)
+            durable.sync(path, missing_ok=True)
 
     def close(self) -> None:
         self._sql.close()
@@ -101,12 +102,3 @@ class Database:
                     self.full = False
                 except OSError:
                     ballast.truncate(0)
-
-
-def sync(path: Path) -> None:
-    with suppress(FileNotFoundError):
-        descriptor = os.open(path, os.O_RDONLY)
-        try:
-            os.fsync(descriptor)
-        finally:
-            os.close(descriptor)

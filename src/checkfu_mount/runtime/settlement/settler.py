@@ -15,12 +15,11 @@ import trio
 from ...client.mount import MountClient
 from ...core.bounds import Bounds
 from ...core.changes import digest
+from ...wire import durable
 from ...wire.errors import CheckfuError, Code
 from ...wire.mount import RunBinding
 from ...wire.settlement import ChangeRecord, Export, Outcome, PullRequestText
-from .. import state
 from ..binding import Binding
-from ..overlay.database import sync
 from ..overlay.upper import Upper
 from ..reports import Budget, Diff, Settlement
 from . import policy
@@ -111,7 +110,7 @@ class Settler:
         if self.spec.kind != "outputs":
             with self._patch.open("wb") as file:
                 await write_patch(survey, self._folder, file)
-            await trio.to_thread.run_sync(sync, self._patch)
+            await trio.to_thread.run_sync(durable.sync, self._patch)
         await self.gate.check()
         export = Export(digest=digest(survey.changes), changes=report.changes, pull_request=text)
         receipt = await self._client.settle(self.spec.id, export, content)
@@ -150,7 +149,7 @@ class Settler:
     def _remember(self, settlement: Settlement) -> None:
         changed, self.settled = settlement != self.settled, settlement
         if changed and not self._binding.erased:
-            state.replace(self._folder / _RECORD, settlement.model_dump_json().encode())
+            durable.write(self._folder / _RECORD, settlement.model_dump_json().encode())
 
 
 async def settle_all(settlers: Sequence[Settler], excluded: Sequence[bytes], text: PullRequestText) -> None:
