@@ -11,6 +11,7 @@ import os
 import secrets
 import shutil
 import time
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -45,10 +46,19 @@ def home() -> Path:
     return Path(base, "checkfu-mount").absolute()
 
 
+def _work() -> Path:
+    return (home() / "work").resolve()
+
+
+def _short_digest(path: Path) -> str:
+    return hashlib.sha256(bytes(path)).hexdigest()[:8]
+
+
 class StateFolder:
     def __init__(self, path: Path) -> None:
         self.path = path.resolve()
-        self.id = path.name
+        # A folder that its user chose may share its name with another.
+        self.id = self.path.name if self.path.parent == _work() else _short_digest(self.path)
         self.bindings = self.path / "bindings"
         self.plane = self.path / "plane"
         self.audit = self.path / "audit"
@@ -62,28 +72,26 @@ class StateFolder:
     @classmethod
     def all(cls) -> list["StateFolder"]:
         """This user's state folders, oldest first."""
-        records = home().glob("work/*/mount.json")
+        records = _work().glob("*/mount.json")
         return [cls(path.parent) for path in sorted(records, key=_modified)]
 
     @classmethod
     def default_for(cls, mountpoint: Path) -> "StateFolder":
         """The same mountpoint leads to the same work."""
-        return cls(home() / "work" / hashlib.sha256(bytes(mountpoint)).hexdigest()[:8])
+        return cls(_work() / _short_digest(mountpoint))
 
     @classmethod
     def new(cls) -> "StateFolder":
-        return cls(home() / "work" / secrets.token_hex(4))
+        return cls(_work() / secrets.token_hex(4))
 
     def lock(self, patience: float = 0) -> int:
         """Make the folder if need be, and return a descriptor that holds its lock."""
-        self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
-        descriptor = os.open(self.path, os.O_RDONLY | os.O_DIRECTORY)
+        give_up = time.monotonic() + patience
+        while (descriptor := _try_lock(self.path)) is None:
+            if time.monotonic() >= give_up:
+                raise CheckfuError(Code.BUSY, f"another mount is using the state folder {self.path}")
+            time.sleep(0.02)
         try:
-            give_up = time.monotonic() + patience
-            while not _try_lock(descriptor):
-                if time.monotonic() >= give_up:
-                    raise CheckfuError(Code.BUSY, f"another mount is using the state folder {self.path}")
-                time.sleep(0.02)
             # Clean-up empties this folder, so it must never be one that holds something else.
             foreign = set(os.listdir(descriptor)) - {"lost+found", "mount.json.new"}
             if (foreign and not self._record.exists()) or os.fstat(descriptor).st_uid != os.geteuid():
@@ -96,7 +104,7 @@ class StateFolder:
 
     def register(self) -> None:
         """Let `list` and `status` find a folder that lies outside the default place."""
-        work = home() / "work"
+        work = _work()
         work.mkdir(mode=0o700, parents=True, exist_ok=True)
         if self.path not in (entry.resolve() for entry in work.iterdir()):
             (work / secrets.token_hex(4)).symlink_to(self.path)
@@ -112,6 +120,17 @@ class StateFolder:
         except (ValueError, TypeError, KeyError) as error:
             raise CheckfuError(Code.MALFORMED, f"{self._record} is damaged: {error}") from error
 
+    def problem(self) -> str | None:
+        """Why its record cannot be read, if it cannot."""
+        try:
+            self.read()
+        except CheckfuError as error:
+            return error.message
+        return None
+
+    def is_finished(self) -> bool:
+        return not self.problem() and (record := self.read()) is not None and record.finished
+
     def write(self, record: Record) -> None:
         durable.write(self._record, json.dumps(dataclasses.asdict(record)).encode())
 
@@ -121,9 +140,12 @@ class StateFolder:
     def erase_binding(self, binding_id: str, keep_audit: bool = False) -> None:
         folder = self.bindings / binding_id
         mounts.detach_inside(folder)
+        remains = folder.with_suffix(".erased")
+        if remains.exists():  # an erasure that a crash cut short
+            shutil.rmtree(remains)
         if folder.exists():
             # First, so that a half-deleted overlay is never opened as a whole one.
-            shutil.rmtree(folder.rename(folder.with_suffix(".erased")))
+            shutil.rmtree(folder.rename(remains))
         for trail in () if keep_audit else self.audit.glob(f"{binding_id}.*"):
             trail.unlink()
 
@@ -147,7 +169,7 @@ class StateFolder:
     def remove(self, keep_audit: bool = False) -> None:
         """`clear`, and take away the folder itself unless its user chose it."""
         self.clear(keep_audit)
-        work = (home() / "work").resolve()
+        work = _work()
         if not self._record.exists():
             if self.path.parent == work:
                 self.path.rmdir()
@@ -158,22 +180,30 @@ class StateFolder:
 
 def prune() -> None:
     """Keep the audit trails of only the latest finished mounts."""
-    finished = [folder for folder in StateFolder.all() if (record := folder.read()) and record.finished]
-    for folder in finished[:-_FINISHED_KEPT]:
+    for folder in list(filter(StateFolder.is_finished, StateFolder.all()))[:-_FINISHED_KEPT]:
         try:
             lock = folder.lock()
         except CheckfuError:
             continue
-        folder.remove()
+        # It may have been mounted again, or pruned by another daemon, since it was listed.
+        if folder.is_finished() or folder.read() is None:
+            folder.remove()
         os.close(lock)
 
 
-def _try_lock(descriptor: int) -> bool:
+def _try_lock(folder: Path) -> int | None:
+    """None if another holds it, or has just removed it."""
+    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     try:
+        descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
+    except FileNotFoundError:
+        return None
+    with suppress(BlockingIOError):
         fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except BlockingIOError:
-        return False
-    return True
+        if os.fstat(descriptor).st_nlink:
+            return descriptor
+    os.close(descriptor)
+    return None
 
 
 def _modified(path: Path) -> float:
