@@ -1,0 +1,32 @@
+import click
+
+from . import authority, commands, reading, writing
+from .contenders import Arena
+from .measure import HEADER
+
+_CASES = [reading.start, reading.search, reading.search_large, reading.large_file]
+_CASES += [writing.untar, writing.git_status, writing.settle, writing.job, writing.audit]
+_CASES += [authority.revoke, authority.checks, commands.commands, commands.routes]
+CASES = {case.__name__: case for case in _CASES}
+
+
+@click.command(epilog="\b\n" + "\n".join(f"{name:13}{case.__doc__}" for name, case in CASES.items()))
+@click.argument("cases", nargs=-1, type=click.Choice(list(CASES)), metavar="[CASE]...")
+@click.option("--rounds", default=3, show_default=True, help="Each figure is the median of this many.")
+@click.option("--plot", type=click.Path(dir_okay=False), help="Draw the comparisons into this image.")
+def main(cases, rounds, plot):
+    """Run the cases, or all of them, and print a Markdown table. A wrong answer stops the run."""
+    rows = []
+    click.echo(HEADER)
+    with Arena() as arena:
+        for name in cases or CASES:
+            for row in CASES[name](arena, rounds):
+                rows.append(row)
+                click.echo(row)
+    if plot:
+        from .plot import draw
+
+        draw(rows, plot)
+
+
+main(prog_name="scripts/bench")

@@ -1,0 +1,102 @@
+"""The commands and programs in the README and the guides, run as they are written."""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.support.trees import applied
+from tests.support.world import COMMAND
+
+ROOT = Path(__file__).parents[2]
+PAGES = [ROOT / "README.md", *ROOT.glob("docs/*.md")]
+
+
+def blocks(page, mark="tested"):
+    found = re.findall(rf"<!-- {mark} -->\n```\w+\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
+    assert found
+    return found
+
+
+def execute(world, *command, status=0, folder=None):
+    env = world.env | {"PATH": f"{Path(COMMAND).parent}:{os.environ['PATH']}"}
+    # Not pipes, which a server left in the background would hold open.
+    with open(world.folder / "printed", "w+") as printed:
+        options = {"stdin": subprocess.DEVNULL, "stdout": printed, "stderr": printed}
+        done = subprocess.run(command, cwd=folder or world.folder, env=env, **options)
+        printed.seek(0)
+        said = printed.read()
+    assert done.returncode == status, said
+    return said
+
+
+def test_the_readme_command_prints_what_the_readme_shows(world):
+    command, shown = re.search(r"```console\n\$ (.*?)\n(.*?)```", PAGES[0].read_text(), re.DOTALL).groups()
+    files = [ROOT / "README.md", ROOT / "Vagrantfile", *ROOT.glob("deploy/*")]
+    checkout = world.repo({path.relative_to(ROOT): path.read_bytes() for path in files}, "checkfu-mount")
+    said = execute(world, "sh", "-c", f"'{ROOT}'/{command}", folder=checkout)
+    size = re.compile(r"[\d.]+ KiB")
+    assert size.sub("", said).replace(str(world.folder), "~") == size.sub("", shown)
+
+
+def test_the_walk_through_works(world):
+    repo = world.repo({"README.md": "hello\n"})
+    said = execute(world, "bash", "-ec", "".join(blocks("docs/deployment.md")))
+    assert " M README.md" in said
+    assert re.search(r"cat\[\d+\] +denied .*the Session was revoked", said)
+    assert applied(repo, (world.folder / "out.patch").read_bytes()) == {"README.md": b"hello\nmore\n"}
+    assert world.mount_table() == []
+
+
+def test_the_python_examples_work(world):
+    repo = world.repo({"README.md": "hello\n"})
+    assert world.server
+    for program in blocks("docs/python-api.md"):
+        execute(world, sys.executable, "-W", "error", "-c", program)
+    assert applied(repo, (world.folder / "out.patch").read_bytes())["NOTES.md"] == b"hello\n"
+
+
+def test_the_harness_settles_good_work_and_revokes_bad(world):
+    repo = world.repo({"README.md": "hello\n"})
+    assert world.server
+    harness = [sys.executable, ROOT / "examples/harness.py", repo, "out.patch", "--", "sh", "-c"]
+    execute(world, *harness, "id -u > who; git status --short")
+    user = os.geteuid() or 65534
+    assert applied(repo, (world.folder / "out.patch").read_bytes())["who"] == b"%d\n" % user
+    assert "the Session was revoked" in execute(world, *harness, "touch a; false", status=1)
+    assert world.json("list") == []
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="only root can share a mount and change user")
+def test_a_container_without_privilege_sees_the_mount_again_after_a_crash(world):
+    token = world.admit(world.repo({"README.md": "hello\n"}), "--read-write")["token_file"]
+    shutil.copy(token, world.folder / "run.token")
+    (recipe,) = blocks("docs/deployment.md", "tested: container")
+    script = f"""
+        parent=$PWD/sandbox
+        {recipe}
+        coproc unshare --mount --propagation slave sh -c "mount --rbind $parent /mnt &&
+            exec setpriv --reuid 1000 --regid 1000 --clear-groups --bounding-set -all sh 2>&1"
+        inside() {{ echo "$1" >&"${{COPROC[1]}}"; read -r said <&"${{COPROC[0]}}"; echo "inside: $said"; }}
+        inside '(cd /mnt/session/repo; echo kept > new; sync new; cat README.md)'
+        daemon=$(checkfu-mount status "$parent/session" | sed -n 's/.* pid //p')
+        kill -9 "$daemon"
+        inside 'cat /mnt/session/repo/README.md'
+        {recipe.splitlines()[-1]}
+        inside 'cat /mnt/session/repo/new'
+        checkfu-mount unmount --discard "$parent/session"
+    """
+    said = execute(world, "unshare", "--mount", "bash", "-ec", script)
+    before, dead, after = re.findall("inside: (.*)", said)
+    assert (before, after) == ("hello", "kept")
+    assert re.search("not connected|connection abort", dead)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    targets = re.findall(r"\]\((?!http)([^)#]+)", page.read_text())
+    assert [target for target in targets if not (page.parent / target).exists()] == []

@@ -1,0 +1,113 @@
+"""What must hold of each parser for any input: a clear refusal, or a result that is safe to use."""
+
+import hashlib
+import sys
+from contextlib import nullcontext, suppress
+from pathlib import Path
+
+import pydantic
+import zstandard
+
+if __name__ == "__main__":
+    import atheris
+
+with atheris.instrument_imports(include=["checkfu_mount"]) if __name__ == "__main__" else nullcontext():
+    from checkfu_mount.core import blocks, git, globs, names
+    from checkfu_mount.core import manifest as manifests
+    from checkfu_mount.core.errors import Malformed
+    from checkfu_mount.runtime.tree import frozen, git_index
+    from checkfu_mount.wire import mount
+
+_MESSAGES = [pydantic.TypeAdapter(mount.FromServer), pydantic.TypeAdapter(mount.FromMount)]
+_PLAIN = b"content " * 100
+_BLOCK, _STORED = blocks.encode(_PLAIN)
+_ID = "bind_" + "0" * 32
+
+
+def manifest(data):
+    try:
+        tree = manifests.Manifest(zstandard.compress(data))
+    except Malformed:
+        return
+    for index in range(len(tree)):
+        frozen.describe(tree, index)
+        assert tree.offsets[index] + tree.sizes[index] <= tree.stream_size
+        if index:
+            assert tree.find(tree.path(index)) == index
+            assert index in tree.children(tree.parents[index])
+            assert not {b"", b".", b".."} & set(tree.path(index).split(b"/"))
+    if tree.commit:
+        assert tree.modes[manifests.ROOT] == git.Mode.FOLDER
+        git_index.build(tree, frozen.Stamp(0, 0, 0, 1), b"/", b"token")
+
+
+def content(data):
+    with suppress(Malformed):
+        assert blocks.decode(data, _BLOCK._replace(stored_size=len(data)), len(_PLAIN)) == _PLAIN
+    with suppress(Malformed):
+        plain = blocks.inflate(data, blocks.BLOCK_SIZE)
+        assert len(plain) <= blocks.BLOCK_SIZE
+        assert blocks.encode(plain)[0].digest == hashlib.sha256(plain).digest()
+
+
+def channel(data):
+    for adapter in _MESSAGES:
+        try:
+            message = adapter.validate_json(data)
+        except pydantic.ValidationError:
+            continue
+        assert adapter.validate_json(message.model_dump_json()) == message
+        # These become the names of folders that erasure deletes.
+        assert all(name.replace("_", "").isalnum() for name in getattr(message, "closed", ()))
+
+
+def paths(data):
+    text = names.to_text(data)
+    assert text.isprintable()
+    assert names.from_text(text) == data
+    pattern, _, path = data.partition(b"\0")
+    globs.Globs.from_ignore_file(pattern).covers(path)
+    try:
+        names.check_path(path)
+    except Malformed:
+        return
+    assert Path("/tree", names.to_text(path)).resolve().is_relative_to("/tree")
+    assert globs.Globs([globs.literal(path)]).covers(path)
+    assert b".git" not in path.lower().split(b"/") or git.refuses(path, git.Mode.FILE)
+
+
+def _sample_manifest():
+    entries = {b"a/b": manifests.Entry(git.Mode.FILE, 5), b"c": manifests.Entry(git.Mode.SYMLINK, 1, 5)}
+    commit = manifests.Entry(0, 1, 6, b"1" * 20)
+    return zstandard.decompress(manifests.encode(entries, len(_PLAIN), [_BLOCK], commit))
+
+
+def _sample_messages():
+    binding = mount.RunBinding(
+        id=_ID,
+        slot=1,
+        kind="file",
+        mount_path="/mnt/session/a",
+        access="read_only",
+        manifest_digest="",
+        expires_in=1,
+    )
+    closed = {_ID: mount.Cause.EXPIRED}
+    hello = mount.Hello(session_id=_ID, run=mount.RunGrant(run_id="r", bindings=[binding]), closed=closed)
+    messages = (hello, mount.Answer(n=1, closed=closed), mount.Ask(n=1), mount.Goodbye(state_kept=True))
+    return [message.model_dump_json().encode() for message in messages]
+
+
+TARGETS = {
+    "manifest": (manifest, [_sample_manifest()]),
+    "blocks": (content, [_STORED, _PLAIN]),
+    "channel": (channel, _sample_messages()),
+    "paths": (paths, [b"**/[a-c[:digit:]]*.o\n!/x\\ \0a/b1.o", b"\xef\xbb\xbf*\0.git/\xff"]),
+}
+
+if __name__ == "__main__":
+    target, seeds = TARGETS[sys.argv.pop(1)]
+    for number, seed in enumerate(seeds):
+        Path(sys.argv[1], f"seed-{number}").write_bytes(seed)
+    atheris.Setup(sys.argv, atheris.instrument_func(target))
+    atheris.Fuzz()
