@@ -97,9 +97,9 @@ async def test_an_answer_that_is_not_the_control_planes_is_unreachable(reply):
 async def test_more_content_than_the_manifest_promised_is_refused():
     with Scripted((200, [], b"12345")) as server:
         async with MountClient(server.url, "token") as client:
-            assert await client.blocks("bind_1", 0, 1, 5) == b"12345"
+            assert await client.blocks("bind_1", 0, 1, 5, patience=30) == b"12345"
             with pytest.raises(CheckfuError, match="more than"):
-                await client.blocks("bind_1", 0, 1, 4)
+                await client.blocks("bind_1", 0, 1, 4, patience=30)
 
 
 async def test_an_id_cannot_reach_another_route():

@@ -2,6 +2,7 @@
 
 from collections.abc import AsyncIterable, AsyncIterator, Callable
 from contextlib import AbstractAsyncContextManager
+from typing import Any
 
 import anyio
 import httpx_ws
@@ -27,12 +28,15 @@ class MountClient(Transport):
         return await self.call(RunGrant, "GET", "/v1/mount/run")
 
     async def manifest(self, binding_id: str) -> bytes:
-        return await self._fetch(f"/v1/mount/bindings/{binding_id}/manifest", MANIFEST_BYTES, {})
+        return await self._fetch(f"/v1/mount/bindings/{binding_id}/manifest", MANIFEST_BYTES)
 
-    async def blocks(self, binding_id: str, first: int, count: int, size: int) -> bytes:
-        """Blocks as they are stored, end to end. The manifest says that they come to `size` bytes."""
-        query = {"first": first, "count": count}
-        return await self._fetch(f"/v1/mount/bindings/{binding_id}/content", size, query)
+    async def blocks(self, binding_id: str, first: int, count: int, size: int, patience: float) -> bytes:
+        """Blocks as they are stored, end to end. The manifest says that they come to `size` bytes.
+
+        A connection that carries nothing for `patience` seconds is given up, so that another can be tried.
+        """
+        path = f"/v1/mount/bindings/{binding_id}/content"
+        return await self._fetch(path, size, params={"first": first, "count": count}, timeout=patience)
 
     async def settle(
         self, binding_id: str, export: Export, content: Callable[[], AsyncIterable[bytes]]
@@ -55,9 +59,9 @@ class MountClient(Transport):
         """A person's word that a failed or uncertain effect may be sent again, if it is not found."""
         return await self.call(Receipt, "POST", f"/v1/mount/bindings/{binding_id}/settlement/retry")
 
-    async def _fetch(self, path: str, at_most: int, query: dict[str, int]) -> bytes:
+    async def _fetch(self, path: str, at_most: int, **options: Any) -> bytes:
         pieces = []
-        async with self.stream("GET", path, params=query) as response:
+        async with self.stream("GET", path, **options) as response:
             # Cancelling unwinds httpx's nested generators; an exception raised here would abandon them.
             with anyio.CancelScope() as reading:
                 async for piece in response.aiter_raw():

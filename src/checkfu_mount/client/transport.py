@@ -24,6 +24,8 @@ M = TypeVar("M", bound=Model)
 # Seconds to wait before each further attempt. A 429 clears only when its limit does.
 BACKOFF = {429: (5.0, 15.0, 45.0), 503: (0.25, 1.0, 4.0)}
 _LONGEST_WAIT = 120.0
+# With a ceiling, one binding's stalled fetches would hold up every other's, and the channel's return.
+_POOL = httpx.Limits(max_connections=None, max_keepalive_connections=20)
 
 
 class Transport:
@@ -38,7 +40,8 @@ class Transport:
             folder, name = os.path.split(os.path.abspath(base_url.removeprefix("unix:")))
             # Through a descriptor, because a socket's address holds only 107 bytes.
             self._folder = os.open(folder, os.O_PATH)
-            transport = httpx.AsyncHTTPTransport(uds=f"/proc/self/fd/{self._folder}/{name}", verify=False)
+            address = f"/proc/self/fd/{self._folder}/{name}"
+            transport = httpx.AsyncHTTPTransport(uds=address, verify=False, limits=_POOL)
             url = httpx.URL("http://localhost")
         else:
             url = _checked(base_url, allow_clear_text)
@@ -49,6 +52,7 @@ class Transport:
             # Imports and writebacks are answered when they finish, which can take minutes.
             timeout=httpx.Timeout(900, connect=10),
             transport=transport,
+            limits=_POOL,
             # Loading the certificate store takes tens of milliseconds that plain HTTP has no use for.
             verify=url.scheme == "https",
             # A proxy would take a clear-text token off this machine.

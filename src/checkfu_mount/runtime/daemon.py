@@ -63,14 +63,25 @@ class Daemon:
                     spent = await self._serve(hello, assembly, warden, channel, ready)
                     parts.cancel_scope.cancel()
                 self._discard |= self._record.zero_retention
+                # An erasure that is under way works on the same folders.
+                await warden.drained()
                 for binding_id in spent:
                     self._state.erase_binding(binding_id, keep_audit=True)
                 mounts.detach_inside(self._state.path)
             finally:
-                kept = not self._discard and (self._state.holds_work() or any(self._state.audit.glob("*")))
-                with trio.CancelScope(shield=True):
-                    await channel.goodbye(state_kept=kept)
+                await self._leave(warden, channel)
             tasks.cancel_scope.cancel()
+
+    async def _leave(self, warden: Warden, channel: Channel) -> None:
+        """The control plane takes the goodbye as proof, so what it says is gone has to go first."""
+        try:
+            await warden.finish()
+            for folder in list(self._state.bindings.glob("*")) if self._discard else ():
+                self._state.erase_binding(folder.stem)
+        finally:
+            kept = not self._discard and (self._state.holds_work() or any(self._state.audit.glob("*")))
+            with trio.CancelScope(shield=True):
+                await channel.goodbye(state_kept=kept)
 
     def _adopt(self, hello: Hello) -> None:
         """Make the state folder this Session's."""
@@ -95,8 +106,7 @@ class Daemon:
         """Returns, once unmounted, the bindings whose overlays can go."""
         settings, run, greeted_at = self._settings, hello.run, now()
         if run is None:
-            warden.guard({})
-            await warden.drained()
+            self._discard |= self._record.zero_retention
             why = next((cause.sentence for cause in hello.closed.values()), "its Run has ended")
             raise CheckfuError(Code.INVALID_KEY, f"this mount token is dead: {why}")
         members, layout = await assembly.build(run.run_id, run.bindings, set(hello.closed))
@@ -114,7 +124,8 @@ class Daemon:
         await warden.drained()
         adapter = Adapter(layout, assembly.caches, Pump())
         others = settings.options.allow_other or settings.options.uid not in (None, os.getuid())
-        overlays = [member.kernel_overlay for member in members if member.kernel_overlay]
+        live = [member for member in members if member.binding.gate.denial is None]
+        overlays = [member.kernel_overlay for member in live if member.kernel_overlay]
         async with mounted(adapter, settings.mountpoint, others, self._stop), trio.open_nursery() as services:
             services.start_soon(warden.watch, channel)
             try:

@@ -52,8 +52,11 @@ def detach(path: Path) -> None:
 
 def detach_inside(folder: Path) -> None:
     """Take away what a daemon mounted in a state folder: kernel overlays' disks, and `run`'s mount."""
-    for path, kind in reversed(table()):
-        if folder in path.parents:
+    inside = [mounted for mounted in table() if folder in mounted.path.parents]
+    ours = {path for path, kind in inside if kind == FUSE_TYPE}
+    for path, kind in reversed(inside):
+        # What sits on a dead mount cannot be reached by its path, and goes with that mount.
+        if ours.isdisjoint(path.parents):
             if kind == "ext4":
                 thaw(path)
             detach(path)

@@ -24,6 +24,7 @@ from ...wire.mount import Answer, Ask, Cause, Close, Confirm, FromServer, Goodby
 log = logging.getLogger(__name__)
 
 parse = TypeAdapter[FromServer](FromServer).validate_json
+_MOST_PATIENCE = 10
 
 
 def now() -> float:
@@ -45,6 +46,8 @@ class Channel:
     def __init__(self, client: MountClient, mount_id: str, deadline: float, listener: Listener) -> None:
         self.deadline = deadline
         self.heartbeat = deadline / 10
+        self.patience = min(deadline / 2, _MOST_PATIENCE)
+        """How long one connection may say nothing before another is tried."""
         self.answered = 0
         self.asked_at = -math.inf
         """When the last answered question was sent. Leases count from here."""
@@ -60,6 +63,7 @@ class Channel:
         self._wanted = 0
         self._open: deque[tuple[int, float]] = deque()
         self._heartbeat_due = False
+        self._confirming = 0
         self._sender = trio.lowlevel.ParkingLot()
         self._socket: httpx_ws.AsyncWebSocketSession | None = None
         self._leaving: trio.Event | None = None
@@ -94,6 +98,10 @@ class Channel:
     async def goodbye(self, state_kept: bool) -> None:
         """Give up this mount's leases, if the control plane is there to hear it."""
         self._leaving = trio.Event()
+        # What was closed before the greeting is announced ahead of the first answer.
+        with trio.move_on_after(1):
+            while self._socket is not None and (self._confirming or not self.answered):
+                await self.changed.park()
         if self._socket is not None:
             with trio.move_on_after(1):
                 try:
@@ -103,8 +111,8 @@ class Channel:
                 await self._leaving.wait()
 
     async def _converse(self, first: list[trio.TaskStatus[Hello]]) -> None:
-        patience = min(self.deadline / 2, 10)
-        with trio.fail_after(patience) as greeting:
+        # The first connection has no second try, so a short deadline must not hurry it.
+        with trio.fail_after(_MOST_PATIENCE if first else self.patience) as greeting:
             async with self._client.channel(self._mount_id) as socket, trio.open_nursery() as tasks:
                 hello = parse(await socket.receive_text())
                 if not isinstance(hello, Hello):
@@ -112,12 +120,13 @@ class Channel:
                 greeting.deadline = math.inf
                 self._listener.shut(hello.closed)
                 self._open.clear()
+                self._confirming = 0
                 self._socket = socket
                 try:
                     if first:
                         first.pop().started(hello)
                     tasks.start_soon(self._send, socket)
-                    tasks.start_soon(self._beat, patience)
+                    tasks.start_soon(self._beat)
                     await self._receive(socket, tasks)
                 finally:
                     self._socket = None
@@ -137,9 +146,9 @@ class Channel:
             else:
                 await self._sender.park()
 
-    async def _beat(self, patience: float) -> None:
+    async def _beat(self) -> None:
         while True:
-            if self._open and now() - self._open[0][1] > patience:
+            if self._open and now() - self._open[0][1] > self.patience:
                 raise trio.TooSlowError
             self._heartbeat_due = True
             self._sender.unpark_all()
@@ -161,6 +170,7 @@ class Channel:
                 self.changed.unpark_all()
             elif isinstance(message, Close):
                 self._listener.shut(message.closed)
+                self._confirming += 1
                 tasks.start_soon(self._confirm, socket, message.n)
             elif isinstance(message, Hello):
                 raise Malformed("the channel carried a second greeting")
@@ -170,6 +180,8 @@ class Channel:
     async def _confirm(self, socket: httpx_ws.AsyncWebSocketSession, number: int) -> None:
         await self._listener.drained()
         await socket.send_text(Confirm(n=number).model_dump_json())
+        self._confirming -= 1
+        self.changed.unpark_all()
 
     def _explain(self, failure: BaseException) -> CheckfuError:
         while isinstance(failure, BaseExceptionGroup):

@@ -52,15 +52,23 @@ class Warden:
             self._closed[binding_id] = cause
             if self._wards is not None:
                 log.info("closing a binding", extra={"binding": binding_id, "cause": cause})
-                if ward := self._wards.get(binding_id):
+                ward = self._wards.get(binding_id)
+                # A gate that was closed already has let nothing in since, and the mount may be gone.
+                self._drain(binding_id, ward if ward and ward.gate.denial is None else None, cause.erases)
+                if ward:
                     ward.gate.close(cause.sentence, cause)
-                self._drain(binding_id, erase=cause.erases)
 
     def shut_all(self, denial: str) -> None:
         for binding_id, ward in (self._wards or {}).items():
             if ward.gate.denial is None:
                 ward.gate.close(denial)
-                self._drain(binding_id, erase=False)
+                self._drain(binding_id, ward)
+
+    async def finish(self) -> None:
+        """Carry out what was heard, even if the bindings were never opened."""
+        if self._wards is None:
+            self.guard({})
+        await self.drained()
 
     async def drained(self) -> None:
         while self._draining or self._wards is None:
@@ -72,7 +80,8 @@ class Warden:
     async def watch(self, channel: Channel) -> None:
         """Keep the three clocks: silence, leases and retention."""
         assert self._wards is not None
-        doubted: set[str] = set()
+        # Any answer may have let pages in, however briefly, so each one calls for a drop of its own.
+        dropped_after: dict[str, int] = {}
         while True:
             silence_left = channel.heard_at + channel.deadline - now()
             if silence_left <= 0 and not channel.silent:
@@ -80,19 +89,20 @@ class Warden:
                 channel.silent = True
                 channel.changed.unpark_all()
             waits = [_LONGEST_NAP, silence_left]
-            for binding_id, (gate, expires_at, _) in self._wards.items():
+            for binding_id, ward in self._wards.items():
+                gate, expires_at, _ = ward
                 retention_left = math.inf if expires_at is None else expires_at - now()
                 if retention_left <= 0:
                     self.shut({binding_id: Cause.EXPIRED})
                 waits += [retention_left, math.inf if gate.lease is None else gate.lease_left()]
-                if gate.doubt() is None:
-                    doubted.discard(binding_id)
-                elif binding_id not in doubted:
-                    doubted.add(binding_id)
-                    self._drain(binding_id, erase=False)
+                if gate.denial is None and gate.doubt() and dropped_after.get(binding_id) != channel.answered:
+                    dropped_after[binding_id] = channel.answered
+                    self._drain(binding_id, ward)
             await trio.sleep(min(wait for wait in waits if wait > 0))
 
-    def _drain(self, binding_id: str, erase: bool) -> None:
+    def _drain(self, binding_id: str, ward: Ward | None, erase: bool = False) -> None:
+        """In a task, drop the caches of `ward` if there is one, and then erase."""
+
         async def drain() -> None:
             async with self._locks[binding_id]:
                 if ward:
@@ -102,6 +112,5 @@ class Warden:
             self._draining -= 1
             self._progress.unpark_all()
 
-        ward = (self._wards or {}).get(binding_id)
         self._draining += 1
         self._tasks.start_soon(drain)

@@ -38,16 +38,18 @@ class KernelCaches:
     async def drop(self, binding: Binding) -> None:
         """Flush, then drop all pages and attributes. The gate must already refuse to refill them."""
         gate = binding.gate
+        was_open = gate.denial is None
         gate.dropping = True
-        gate.flushing |= gate.denial is None
+        gate.flushing |= was_open
         gate.wake()
         try:
             await self.flush(binding)
             # A write that is accepted leaves its pages in the cache, so the drop has to come after.
-            gate.flushing = False
+            # If the gate has closed meanwhile, it still takes dirty pages until its own drop, which is next.
+            gate.flushing = was_open and gate.denial is not None
             await _invalidate(binding, list(self.lookups[binding]))
         finally:
-            gate.dropping = gate.flushing = False
+            gate.dropping = False
 
 
 async def _invalidate(binding: Binding, numbers: list[int]) -> None:
@@ -58,5 +60,6 @@ async def _invalidate(binding: Binding, numbers: list[int]) -> None:
                 pyfuse3.invalidate_inode(pyfuse3.InodeT(binding.first_inode + number))
 
     # From a thread, because the kernel may wait for requests that only the event loop can answer.
+    # Not one of the shared pool, which a sandbox can fill with slow calls to `fsync`.
     if numbers:
-        await trio.to_thread.run_sync(each)
+        await trio.to_thread.run_sync(each, limiter=trio.CapacityLimiter(1))

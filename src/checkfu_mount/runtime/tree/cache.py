@@ -28,15 +28,20 @@ class BlockCache:
     def size(self) -> int:
         return len(self._slots) * BLOCK_SIZE
 
+    @property
+    def room(self) -> int:
+        """How many more slots can be reserved."""
+        return self.capacity - self._made + len(self._free) + len(self._slots)
+
     def read(self, block: int, offset: int, size: int) -> bytes:
         self._slots.move_to_end(block)
         return os.pread(self._file.fileno(), size, self._slots[block] * BLOCK_SIZE + offset)
 
     def reserve(self) -> int:
-        """A slot that no block uses, to be given back through `publish` or `abandon`."""
+        """A slot that no block uses, to be given back through `publish` or `abandon`. Needs `room`."""
         if self._free:
             return self._free.pop()
-        if self._made >= self.capacity and self._slots:
+        if self._made == self.capacity:
             return self._slots.popitem(last=False)[1]
         self._made += 1
         return self._made - 1

@@ -1,6 +1,7 @@
 """A version's content stream, fetched on demand. No byte is returned before its block is verified."""
 
 import logging
+import math
 from collections.abc import Awaitable, Callable
 
 import trio
@@ -21,6 +22,8 @@ Download = Callable[[int, int, int], Awaitable[bytes]]
 """Given the first block, their number and their stored size, gets the stored blocks."""
 
 _PREFETCHES_AT_ONCE = 3
+# The kernel repeats a failed read of its page cache at once. That must not wait a second deadline.
+_REPEAT_SECONDS = 0.25
 
 
 class _Fetch:
@@ -39,6 +42,7 @@ class Content:
         self._prefetch = Prefetch(len(manifest.blocks), cache.capacity)
         self._used = bytearray(len(manifest.blocks))
         self._fetches: dict[int, _Fetch] = {}
+        self._refused_until: dict[int, float] = {}
         self._prefetchers = trio.Semaphore(_PREFETCHES_AT_ONCE)
         self._stopped = trio.Event()
         self._tasks: trio.Nursery
@@ -60,36 +64,46 @@ class Content:
     async def read(self, offset: int, size: int) -> bytes:
         pieces = []
         end = offset + size
+        give_up = math.inf
         while offset < end:
             block, start = divmod(offset, BLOCK_SIZE)
             if block not in self.cache or not self._used[block]:
-                await self._load(block, (end - 1) // BLOCK_SIZE)
+                give_up = min(give_up, trio.current_time() + self._deadline)
+                await self._load(range(block, (end - 1) // BLOCK_SIZE + 1), give_up)
             length = min(BLOCK_SIZE - start, end - offset)
             pieces.append(self.cache.read(block, start, length))
             offset += length
         return b"".join(pieces)
 
-    async def _load(self, block: int, last: int) -> None:
-        """Bring `block` into the cache, and start on the rest of the read and on what may follow it."""
-        first_use = not self._used[block]
-        self._used[block] = True
-        while first_use or block not in self.cache:
-            if block not in self.cache:
-                self._gate.test_pages()
-            wanted = range(block, min(last + 1, block + self.cache.capacity // 4))
-            for run in runs([number for number in wanted if self._missing(number)]):
-                self._start(run, ahead=False)
-            if first_use:
-                first_use = False
-                for run in self._prefetch.after_first_use(block, self._missing):
-                    self._start(run, ahead=True)
-            fetch = self._fetches.get(block)
-            while fetch is not None and self._fetches.get(block) is fetch:
+    async def _load(self, wanted: range, give_up: float) -> None:
+        """Bring the first block into the cache, and start on the others and on what may follow them."""
+        block = wanted.start
+        self._demand(wanted)
+        if not self._used[block]:
+            self._used[block] = True
+            for run in self._prefetch.after_first_use(block, self._missing):
+                self._start(run, ahead=True)
+        # The deadline is the read's own: a fetch that it joins may have been waiting for long.
+        with trio.move_on_at(give_up):
+            while block not in self.cache:
+                fetch = self._fetches[block]
                 await self._gate.wait()
-                if block not in self.cache:
-                    self._gate.test_pages()
-            if fetch is not None and fetch.failure is not None:
-                raise fetch.failure
+                if fetch.failure is not None:
+                    raise fetch.failure
+                self._demand(wanted)
+            return
+        self._refused_until.update(dict.fromkeys(wanted, trio.current_time() + _REPEAT_SECONDS))
+        self.trouble = self.trouble or f"content did not arrive within {self._deadline:g} s"
+        raise InDoubt(self.trouble)
+
+    def _demand(self, wanted: range) -> None:
+        if wanted.start in self.cache:
+            return
+        self._gate.test_pages()
+        if self.trouble and trio.current_time() < self._refused_until.get(wanted.start, -math.inf):
+            raise InDoubt(self.trouble)
+        for run in runs([number for number in wanted[: self.cache.capacity // 4] if self._missing(number)]):
+            self._start(run, ahead=False)
 
     def _missing(self, block: int) -> bool:
         return block not in self.cache and block not in self._fetches
@@ -101,15 +115,12 @@ class Content:
 
     async def _fetch(self, run: range, fetch: _Fetch, ahead: bool) -> None:
         try:
-            with trio.fail_after(self._deadline):
+            with trio.move_on_after(self._deadline):
                 if ahead:
                     async with self._prefetchers:
                         await self._persist(run)
                 else:
                     await self._persist(run)
-        except trio.TooSlowError:
-            self.trouble = self.trouble or f"content did not arrive within {self._deadline:g} s"
-            fetch.failure = InDoubt(self.trouble)
         except Exception as error:
             fetch.failure = error
         finally:
@@ -136,12 +147,15 @@ class Content:
                 return
 
     async def _keep(self, run: range, stored: bytes) -> None:
+        while self.cache.room < len(run):
+            await self._gate.wait()
         slots = [self.cache.reserve() for _ in run]
         try:
             await trio.to_thread.run_sync(self._verify_into, run, stored, slots)
         except BaseException:
             for slot in slots:
                 self.cache.abandon(slot)
+            self._gate.wake()
             raise
         for block, slot in zip(run, slots, strict=True):
             self.cache.publish(block, slot)
