@@ -1,0 +1,64 @@
+"""Ways of touching a mount that say what happened, where the plain call would raise or kill the test."""
+
+import errno
+import os
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+
+def outcome(action, *arguments):
+    """`ok`, or the name of the errno."""
+    try:
+        action(*arguments)
+    except OSError as error:
+        return errno.errorcode[error.errno]
+    return "ok"
+
+
+@contextmanager
+def descriptor(path, flags=os.O_RDONLY):
+    number = os.open(path, flags)
+    try:
+        yield number
+    finally:
+        # Closing reports a write that was refused earlier.
+        outcome(os.close, number)
+
+
+def peek(mapping):
+    """Load a mapping's first bytes through the kernel: EFAULT stands for SIGBUS, and the GIL is free."""
+    with open(os.memfd_create("peek"), "rb") as scratch, memoryview(mapping)[:16] as start:
+        os.pwrite(scratch.fileno(), start, 0)
+        return scratch.read()
+
+
+def poke(mapping, data):
+    """Store into a mapping, as `peek` loads."""
+    with open(os.memfd_create("poke"), "wb") as scratch, memoryview(mapping)[: len(data)] as start:
+        os.pwrite(scratch.fileno(), data, 0)
+        os.preadv(scratch.fileno(), [start], 0)
+
+
+def send(source):
+    with open(os.memfd_create("send"), "wb") as scratch:
+        assert os.sendfile(scratch.fileno(), source, 0, 16)
+
+
+def files_holding(folder, needle):
+    """The files under `folder`, disk images too, that hold `needle`."""
+    return [path for path in folder.rglob("*") if path.is_file() and needle in path.read_bytes()]
+
+
+def nameless_files(mounted):
+    """What the daemon holds open in its state folder under no name, as paths through `/proc`."""
+    found = []
+    for link in Path(f"/proc/{mounted.pid}/fd").iterdir():
+        with suppress(FileNotFoundError):
+            target = link.readlink()
+            if mounted.state.path in target.parents and target.name.endswith(" (deleted)"):
+                found.append(link)
+    return found
+
+
+def cached(mounted):
+    return b"".join(path.read_bytes() for path in nameless_files(mounted))
