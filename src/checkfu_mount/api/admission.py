@@ -3,12 +3,11 @@
 import io
 import mimetypes
 import os
-from collections.abc import Iterable
 from pathlib import Path
 from typing import BinaryIO, cast
 
 from ..client.control_plane import ControlPlane
-from ..core import limits
+from ..core import globs, limits
 from ..wire import resources
 from ..wire.errors import CheckfuError, Code
 from ..wire.identity import ConnectionCreate
@@ -21,7 +20,7 @@ from .terms import Terms
 
 async def admit(
     plane: ControlPlane,
-    sources: Iterable[str | os.PathLike[str]] = (),
+    sources: source_list.Given = (),
     terms: Terms | None = None,
     *,
     session_id: str | None = None,
@@ -67,6 +66,8 @@ def _check(sources: list[Source], terms: Terms, session_id: str | None) -> None:
         options = {"--ref": terms.ref, "--connection": terms.connection, "--pull-request": terms.pull_request}
         for option in filter(options.get, options):
             raise CheckfuError(Code.USAGE, f"{option} goes with a Git source, and none was given")
+    if not terms.pull_request and (terms.protect or terms.base or terms.branch_prefix):
+        raise CheckfuError(Code.USAGE, "--protect, --base and --branch-prefix go with --pull-request")
     if terms.pin is not None and not any(source.kind == "id" for source in sources):
         raise CheckfuError(Code.USAGE, "--pin goes with the id of a tree")
 
@@ -101,7 +102,7 @@ class _Publisher:
             mount_path=source._replace(name=source.name or tree.name).mount_path,
             access="read_write" if writable else "read_only",
             writeback=self._policy() if writes_back or (terms.pull_request and source.kind == "id") else None,
-            hide=list(terms.hide),
+            hide=globs.as_typed(terms.hide),
             leased=terms.leased,
             kernel_overlay=terms.kernel_overlay and writable,
         )
@@ -117,7 +118,7 @@ class _Publisher:
         policy = resources.PullRequestPolicy(
             **{name: value for name, value in chosen.items() if value is not None}
         )
-        policy.protected_paths += terms.protect
+        policy.protected_paths += globs.as_typed(terms.protect)
         return policy
 
     async def _upload(self, path: Path) -> resources.File:

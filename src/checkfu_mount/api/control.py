@@ -11,6 +11,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any
 
+from ..core import globs
 from ..core.limits import MIB
 from ..core.names import MOUNT_ROOT, to_text
 from ..runtime import mounts
@@ -32,27 +33,35 @@ class Mount:
     @classmethod
     def all(cls) -> list["Mount"]:
         """This user's mounts, unsettled work and audit trails, oldest first."""
-        return [cls(folder) for folder in StateFolder.all()]
+        return [cls(folder) for folder in StateFolder.all() if not folder.problem()]
 
     @classmethod
     def find(cls, target: str | os.PathLike[str] | None = None) -> "Mount":
         """By mountpoint, a path inside one, id or state folder.
 
-        Without a target: the mount at `/mnt/session`, or the one around the working folder, or the only one.
+        Without a target: the mount around the working folder, or the one at `/mnt/session`, or the only one.
         """
-        # The last choice wins, so live mounts go last, and finished ones first.
-        known = sorted(cls.all(), key=lambda mount: (mount.is_mounted(), not mount.record.finished))
-        for wanted in [os.fspath(target)] if target else [".", MOUNT_ROOT]:
-            place = mounts.canonical(wanted)
-            for mount in reversed(known):
-                named = wanted == mount.state.id or place == mount.state.path
-                if (named or place.is_relative_to(mount.path)) and (target or not mount.record.finished):
-                    return mount
-            if target and os.path.isfile(place / "mount.json"):
+        # Live mounts first, finished ones last, and otherwise the newest.
+        known = sorted(cls.all(), key=lambda mount: (mount.is_mounted(), not mount.record.finished))[::-1]
+        if target:
+            place = mounts.canonical(target)
+            for folder in StateFolder.all():
+                if os.fspath(target) == folder.id:
+                    return cls(folder)
+            # A mistyped id is not a path inside the mount around the working folder.
+            is_path = "/" in os.fspath(target) or os.path.lexists(place)
+            around = [mount for mount in known if is_path and place.is_relative_to(mount.path)]
+            found = [mount for mount in known if place == mount.path] or around
+            if not found and os.path.isfile(place / "mount.json"):
                 return cls(StateFolder(place))
-        live = [mount for mount in known if mount.is_mounted()]
-        if not target and len(live) == 1:
-            return live[0]
+        else:
+            places = map(mounts.canonical, (".", MOUNT_ROOT))
+            unfinished = [mount for mount in known if not mount.record.finished]
+            found = [mount for place in places for mount in unfinished if place.is_relative_to(mount.path)]
+            if not found and len(found := [mount for mount in known if mount.is_mounted()]) > 1:
+                raise CheckfuError(Code.USAGE, "you have several mounts: name one from `checkfu-mount list`")
+        if found:
+            return found[0]
         where = f"at {os.fspath(target) if target else MOUNT_ROOT}"
         raise CheckfuError(Code.NOT_MOUNTED, f"nothing of yours is mounted {where}; see `checkfu-mount list`")
 
@@ -130,7 +139,9 @@ class Mount:
                 daemon = os.pidfd_open(int.from_bytes(credentials, sys.byteorder))
             try:
                 self._ask("unmount", discard=discard)
-                select.select([daemon], [], [])
+                ended = select.poll()
+                ended.register(daemon)
+                ended.poll()
             finally:
                 os.close(daemon)
         elif self.state.read():
@@ -152,8 +163,10 @@ class Mount:
     @contextmanager
     def _request(self, name: str, **fields: object) -> Iterator[tuple[Any, IO[bytes]]]:
         with self._connect() as connection, connection.makefile("rb") as stream:
-            connection.sendall(json.dumps({"name": name, **fields}).encode() + b"\n")
-            line = stream.readline()
+            line = b""
+            with suppress(ConnectionError):
+                connection.sendall(json.dumps({"name": name, **fields}).encode() + b"\n")
+                line = stream.readline()
             if not line.endswith(b"\n"):
                 raise CheckfuError(Code.NOT_MOUNTED, f"the daemon of {self.path} stopped before it answered")
             reply = json.loads(line)
@@ -189,9 +202,7 @@ class Mount:
 
 
 def _patterns(patterns: Sequence[str]) -> list[str]:
-    if isinstance(patterns, str):
-        raise TypeError("exclude takes a list of patterns, not one string")
-    return [to_text(os.fsencode(pattern.removeprefix("./"))) for pattern in patterns]
+    return [to_text(os.fsencode(pattern)) for pattern in globs.as_typed(patterns)]
 
 
 def _events(path: Path) -> Iterator[dict[str, Any]]:

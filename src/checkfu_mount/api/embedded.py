@@ -24,6 +24,16 @@ def api_key(state: StateFolder) -> str:
     return (state.plane / "api.key").read_text().strip()
 
 
+def _in_event_loop() -> bool:
+    import anyio
+
+    try:
+        anyio.current_time()
+    except RuntimeError:
+        return False
+    return True
+
+
 class EmbeddedPlane:
     def __init__(self, state: StateFolder, lock: int, sources: Sequence[Source]) -> None:
         self._state, self._sources = state, sources
@@ -43,8 +53,14 @@ class EmbeddedPlane:
     def admit(self, terms: Terms, session_id: str | None, progress: Progress) -> str:
         """A mount token for a new Run: of that Session, or of a new one on the sources."""
         import asyncio
+        from concurrent.futures import ThreadPoolExecutor
 
-        return asyncio.run(self._admit(terms, session_id, progress))
+        admitting = self._admit(terms, session_id, progress)
+        if not _in_event_loop():
+            return asyncio.run(admitting)
+        # A notebook runs plain code inside an event loop, and a thread can hold only one.
+        with ThreadPoolExecutor(1) as thread:
+            return thread.submit(asyncio.run, admitting).result()
 
     async def _admit(self, terms: Terms, session_id: str | None, progress: Progress) -> str:
         from ..client.control_plane import ControlPlane
@@ -58,7 +74,7 @@ class EmbeddedPlane:
             raise CheckfuError(Code.MACHINE, f"the embedded control plane did not start: {reason}") from error
         async with ControlPlane(base_url(self._state), api_key(self._state)) as plane:
             if session_id is None:
-                return (await admit(plane, map(str, self._sources), terms, progress=progress)).mount_token
+                return (await admit(plane, self._sources, terms, progress=progress)).mount_token
             # The stored token may have expired while the work lay waiting.
             for connection in await plane.connections() if terms.git_token else ():
                 if connection.has_token and terms.git_token:

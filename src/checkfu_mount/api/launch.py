@@ -8,7 +8,7 @@ import json
 import os
 import subprocess
 import threading
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -35,7 +35,7 @@ def mount(
     *,
     base_url: str | None = None,
     token: str | None = None,
-    sources: Iterable[str | os.PathLike[str]] = (),
+    sources: source_list.Given = (),
     terms: Terms | None = None,
     state: str | os.PathLike[str] | None = None,
     options: MountOptions | None = None,
@@ -70,7 +70,9 @@ class Launch:
     def owned(self) -> Iterator[Mount]:
         """A mount that cannot outlive the block or this process."""
         theirs, ours = os.pipe()
-        try:
+        with ExitStack() as ending:
+            ending.callback(self._reap)
+            ending.callback(os.close, ours)
             with open(theirs):
                 mounted = self.start(owner_fd=theirs)
             try:
@@ -79,10 +81,14 @@ class Launch:
                 # Asked for, since a child that was forked meanwhile would keep the pipe open.
                 if mounted.is_mounted():
                     mounted.unmount()
-        finally:
-            os.close(ours)
-            for process in self._processes:
-                process.wait()
+                ending.close()
+                # A daemon that was killed has left its mounts behind.
+                if mounts.is_dead(self.mountpoint):
+                    mounted.unmount()
+
+    def _reap(self) -> None:
+        for process in self._processes:
+            process.wait()
 
     def start(self, owner_fd: int | None = None) -> Mount:
         """Return once the mount is usable."""

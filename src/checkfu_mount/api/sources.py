@@ -38,12 +38,13 @@ class Source(NamedTuple):
     def mount_path(self) -> str:
         return f"{MOUNT_ROOT}/{self.name}"
 
-    def __str__(self) -> str:
-        return f"{self.name}={self.location}"
+
+Given = str | os.PathLike[str] | Iterable[str | os.PathLike[str] | Source]
 
 
-def parse(texts: Iterable[str | os.PathLike[str]], as_folder: bool = False) -> list[Source]:
-    sources = [_parse(os.fspath(text), as_folder) for text in texts]
+def parse(given: Given, as_folder: bool = False) -> list[Source]:
+    each = [given] if isinstance(given, str | os.PathLike) else given
+    sources = [one if isinstance(one, Source) else _parse(os.fspath(one), as_folder) for one in each]
     names = [source.name for source in sources if source.name]
     for name in names:
         if names.count(name) > 1:
@@ -66,7 +67,10 @@ def _parse(text: str, as_folder: bool) -> Source:
     if not equals or "://" in name or os.path.lexists(text):
         name, location = "", text
     if re.match(r"https?://", location, re.IGNORECASE):
-        url = urlsplit(location.strip())
+        try:
+            url = urlsplit(location.strip())
+        except ValueError as error:
+            raise CheckfuError(Code.USAGE, "a source's URL is not valid: check its host") from error
         if "@" in url.netloc:
             raise CheckfuError(
                 Code.USAGE, "a URL must hold no user or password: set CHECKFU_GIT_TOKEN instead"

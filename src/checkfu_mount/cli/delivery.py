@@ -76,7 +76,8 @@ def _summary(mount: Mount, settlements: Sequence[Settlement], saved: dict[str, P
 
 def _apply_command(patch: Path, kind: str, source: Path | None) -> str:
     command = f"git apply {shlex.quote(str(patch))}"
-    if source is None or kind not in ("repository", "folder"):
+    has_files = source is not None and (kind == "folder" or (source / ".git").exists())
+    if source is None or not has_files:
         return command
     # Inside another repository's folder, Git would skip every path without a word.
     if kind == "folder" and any((above / ".git").exists() for above in source.parents):

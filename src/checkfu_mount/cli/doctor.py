@@ -16,6 +16,7 @@ from ..api.control import Mount
 from ..api.mountpoints import fuse_problem
 from ..core.names import printable
 from ..runtime import mounts
+from ..runtime.state import StateFolder
 from ..wire.errors import CheckfuError
 from . import options, output, remote, sandbox
 from .exits import Exit
@@ -115,7 +116,10 @@ def _leftovers() -> Iterator[Finding]:
         again = f"checkfu-mount run --resume {mount.state.id}" if mount.is_run else "mount it again"
         remedy = f"{again}, or: checkfu-mount unmount --discard {mount.state.id}"
         yield Finding("leftover state", "warn", f"{mount.state.path} is not mounted", remedy)
-    if not idle:
+    problems = list(filter(None, map(StateFolder.problem, StateFolder.all())))
+    for problem in problems:
+        yield Finding("leftover state", "warn", problem, "upgrade checkfu-mount, or move that folder away")
+    if not (idle or problems):
         yield Finding("leftover state", "ok", "none")
 
 

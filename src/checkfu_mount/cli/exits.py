@@ -19,6 +19,7 @@ class Exit(enum.IntEnum):
     DENIED = 77
     CONFLICT = 78
     REFUSED = 79
+    INTERRUPTED = 130
 
 
 _EXITS: dict[str, Exit] = {

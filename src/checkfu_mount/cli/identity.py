@@ -27,10 +27,14 @@ def _show(work: Callable[["ControlPlane"], Awaitable[Any]], as_json: bool) -> No
         click.echo(f"Its secret, which is not shown again: {secret}")
 
 
-def _with_list(name: str, help_text: str) -> click.Group:
-    group = click.Group(name, help=help_text)
+def _help(text: str, example: str) -> str:
+    return f"{text}\n\n\b\nExample:\n  checkfu-mount {example}"
 
-    @group.command("list", help=f"List this Workspace's {name}s.")
+
+def _with_list(name: str, text: str) -> click.Group:
+    group = click.Group(name, help=_help(text, f"{name} list"))
+
+    @group.command("list", help=_help(f"List this Workspace's {name}s.", f"{name} list --json"))
     @options.json_option
     def list_command(as_json: bool) -> None:
         _show(lambda plane: getattr(plane, f"{name}s")(), as_json)
@@ -42,7 +46,9 @@ key_command = _with_list("key", "Create and list API keys.")
 principal_command = _with_list("principal", "Create and list Principals.")
 connection_command = _with_list("connection", "Create and list Connections to Git hosts, and renew them.")
 grant_command = _with_list("grant", "Permit a Principal to use a Connection, or delegate one to a key.")
-workspace_command = click.Group("workspace", help="Create Workspaces, which share nothing.")
+workspace_command = click.Group(
+    "workspace", help=_help("Create Workspaces, which share nothing.", "workspace create staging")
+)
 
 
 @key_command.command("create")
@@ -51,7 +57,12 @@ workspace_command = click.Group("workspace", help="Create Workspaces, which shar
 @click.option("--admin", is_flag=True, help="Let it manage keys, Principals and grants.")
 @options.json_option
 def create_key(as_json: bool, **fields: Any) -> None:
-    """Create an API key. Example: checkfu-mount key create harness"""
+    """Create an API key, and show its secret once.
+
+    \b
+    Example:
+      checkfu-mount key create harness
+    """
     from ..wire.identity import KeyCreate
 
     _show(lambda plane: plane.create_key(KeyCreate(**fields)), as_json)
@@ -61,7 +72,12 @@ def create_key(as_json: bool, **fields: Any) -> None:
 @click.argument("name")
 @options.json_option
 def create_principal(name: str, as_json: bool) -> None:
-    """Create a Principal. Example: checkfu-mount principal create release-bot"""
+    """Create a Principal.
+
+    \b
+    Example:
+      checkfu-mount principal create release-bot
+    """
     _show(lambda plane: plane.create_principal(name), as_json)
 
 
@@ -73,7 +89,12 @@ def create_principal(name: str, as_json: bool) -> None:
 @_token_file
 @options.json_option
 def create_connection(token_file: str | None, as_json: bool, **fields: Any) -> None:
-    """Create a Connection. Example: checkfu-mount connection create https://github.com --token-file -"""
+    """Create a Connection.
+
+    \b
+    Example:
+      checkfu-mount connection create https://github.com --token-file github.token
+    """
     from ..wire.identity import ConnectionCreate
 
     token = remote.read_secret(token_file) if token_file else None
@@ -85,7 +106,12 @@ def create_connection(token_file: str | None, as_json: bool, **fields: Any) -> N
 @_token_file
 @options.json_option
 def set_token(connection_id: str, token_file: str | None, as_json: bool) -> None:
-    """Replace a Connection's token. Mounts that depend on it go on."""
+    """Replace a Connection's token. Mounts that depend on it go on.
+
+    \b
+    Example:
+      checkfu-mount connection set-token conn_… --token-file github.token
+    """
     token = remote.read_secret(token_file or "-")
     _show(lambda plane: plane.replace_token(connection_id, token), as_json)
 
@@ -95,7 +121,12 @@ def set_token(connection_id: str, token_file: str | None, as_json: bool) -> None
 @click.argument("target_id", metavar="CONNECTION_OR_KEY")
 @options.json_option
 def create_grant(principal_id: str, target_id: str, as_json: bool) -> None:
-    """Create a permission or a delegation. `revoke` withdraws it."""
+    """Create a permission or a delegation. `revoke` withdraws it.
+
+    \b
+    Example:
+      checkfu-mount grant create prin_… conn_…
+    """
     _show(lambda plane: plane.grant(principal_id, target_id), as_json)
 
 
@@ -103,5 +134,10 @@ def create_grant(principal_id: str, target_id: str, as_json: bool) -> None:
 @click.argument("name")
 @options.json_option
 def create_workspace(name: str, as_json: bool) -> None:
-    """Create a Workspace, and show its first admin key."""
+    """Create a Workspace, and show its first admin key.
+
+    \b
+    Example:
+      checkfu-mount workspace create staging
+    """
     _show(lambda plane: plane.create_workspace(name), as_json)

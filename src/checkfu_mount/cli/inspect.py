@@ -9,10 +9,11 @@ from typing import TYPE_CHECKING
 import click
 
 from ..api.control import Mount
-from ..core.globs import Globs
+from ..core.globs import Globs, as_typed
 from ..core.limits import human_size
 from ..core.names import from_text, printable
 from ..runtime import mounts
+from ..runtime.state import StateFolder
 from ..wire.errors import CheckfuError, Code
 from . import options, output
 
@@ -30,6 +31,8 @@ def list_command(everything: bool, as_json: bool) -> None:
     Example:
       checkfu-mount list
     """
+    for problem in filter(None, map(StateFolder.problem, StateFolder.all())):
+        output.note(problem)
     rows = [
         {
             "id": mount.state.id,
@@ -134,7 +137,7 @@ def audit_command(target: str | None, denied: bool, patterns: list[str], as_json
         if target or error.code != Code.NOT_MOUNTED or not (known := Mount.all()):
             raise
         mount = known[-1]
-    chosen = Globs(map(os.fsencode, patterns))
+    chosen = Globs(map(os.fsencode, as_typed(patterns)))
     for event in mount.audit():
         if (denied and event["action"] != "denied") or (
             patterns and not chosen.covers(from_text(event["path"]))

@@ -2,6 +2,7 @@
 
 import importlib
 import sys
+from typing import NoReturn
 
 import click
 
@@ -39,6 +40,13 @@ _MODULES = {
 
 
 class _Commands(click.Group):
+    def invoke(self, ctx: click.Context) -> object:
+        try:
+            return super().invoke(ctx)
+        except KeyboardInterrupt:
+            # Click would exit with 1, which a shell's loop does not take for an interruption.
+            _fail("interrupted", Exit.INTERRUPTED)
+
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(_MODULES)
 
@@ -85,6 +93,6 @@ def main() -> None:
         _fail(f"{subject}{error.strerror or error}", Exit.NOT_FOUND if missing else Exit.MACHINE)
 
 
-def _fail(message: str, status: Exit) -> None:
+def _fail(message: str, status: Exit) -> NoReturn:
     click.echo(f"checkfu-mount: {printable(message)}", err=True)
     sys.exit(status)

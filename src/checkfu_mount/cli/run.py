@@ -4,6 +4,7 @@ import dataclasses
 import os
 import subprocess
 import sys
+from contextlib import ExitStack
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -84,17 +85,22 @@ def run_command(context: click.Context, /, sources: list[str], resume: str | Non
         raise CheckfuError(Code.MACHINE, f"{reason}; `checkfu-mount doctor` says how to mend it")
     launch.options = dataclasses.replace(launch.options, seen_at=None if obstacle else MOUNT_ROOT)
     inquiries = [] if resume or launch.terms.ref else _ask_about_uncommitted(launch.sources)
-    with launch.owned() as mount:
+    failure = None
+    with ExitStack() as afterwards, launch.owned() as mount:
+        afterwards.callback(lambda: _say_if_kept(launch.state, failure))
         for source, inquiry in inquiries:
             if inquiry.communicate()[0]:
                 output.note(f"{source.location} has uncommitted changes, which are left out")
         ending = _run(context.meta["command"], launch, obstacle)
         failure = None if ending.interrupted else _settle(mount, launch, given)
-    if launch.state.holds_work():
-        again = f"checkfu-mount run --resume {launch.state.id} {_ADVICE.get(failure, '')}"
-        output.note(f"the work is kept. To take it up: {again.strip()}")
-        output.note(f"to drop it: checkfu-mount unmount --discard {launch.state.id}")
     sys.exit(failure or ending.status)
+
+
+def _say_if_kept(state: StateFolder, failure: Exit | None) -> None:
+    if state.holds_work():
+        again = f"checkfu-mount run --resume {state.id} {_ADVICE.get(failure, '')}"
+        output.note(f"the work is kept. To take it up: {again.strip()}")
+        output.note(f"to drop it: checkfu-mount unmount --discard {state.id}")
 
 
 def _fresh(texts: list[str], given: dict[str, Any]) -> Launch:

@@ -2,7 +2,7 @@
 
 import shlex
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -63,17 +63,36 @@ def breach(changes: Sequence[Change], bounds: Bounds) -> Breach | None:
     if not reasons:
         return None
     blamed = {change.path: human_size(change.size) for change in oversized}
-    rest = [change for change in changes if change.path not in blamed]
-    for path in _heaviest(Counter({change.path: change.size for change in rest}), bounds.total_bytes):
-        blamed[path] = "by size"
-    rest = [change for change in rest if blamed.keys().isdisjoint((change.path, *ancestors(change.path)))]
-    for path, weight in _heaviest(Counter(change.path for change in rest), bounds.files).items():
+    sizes = Counter({change.path: change.size for change in _remaining(changes, blamed)})
+    blamed |= dict.fromkeys(_heaviest(sizes, bounds.total_bytes), "by size")
+    counts = Counter(change.path for change in _remaining(changes, blamed))
+    for path, weight in _heaviest(counts, bounds.files).items():
         blamed[path] = f"{weight:,} files" if weight > 1 else "1 file"
     return Breach(
         reasons,
         [f"{to_text(path)} ({weight})" for path, weight in blamed.items()],
-        [globs.literal(path) for path in blamed],
+        leaving_out(changes, blamed),
     )
+
+
+def _covering(path: bytes, chosen: Collection[bytes]) -> bytes | None:
+    return next((above for above in (*ancestors(path), path) if above in chosen), None)
+
+
+def _remaining(changes: Sequence[Change], chosen: Collection[bytes]) -> list[Change]:
+    return [change for change in changes if _covering(change.path, chosen) is None]
+
+
+def leaving_out(changes: Sequence[Change], blamed: Collection[bytes]) -> list[bytes]:
+    """Patterns for `blamed` and the other end of each rename in it: half of one would delete or add."""
+    chosen = dict.fromkeys(blamed)
+    renames = [change.paths for change in changes if change.old_path]
+    size = 0
+    while size != (size := len(chosen)):
+        for one, other in (*renames, *(ends[::-1] for ends in renames)):
+            if (above := _covering(one, chosen)) and not _covering(other, chosen):
+                chosen[other.removesuffix(one[len(above) :])] = None
+    return [globs.literal(path) for path in chosen]
 
 
 def _heaviest(weights: Counter[bytes], allowed: int) -> dict[bytes, int]:

@@ -56,6 +56,12 @@ class Globs:
         )
 
 
+def as_typed(patterns: Iterable[str]) -> list[str]:
+    """Patterns as people give them. To Git `./build` matches nothing; they mean `/build`."""
+    given = [patterns] if isinstance(patterns, str) else patterns
+    return [re.sub(r"^(!?)\./", r"\1/", pattern) for pattern in given]
+
+
 def literal(path: bytes) -> bytes:
     """The pattern that selects `path` and nothing beside it."""
     return b"/" + re.sub(rb"[*?\[\\]", rb"\\\g<0>", path)

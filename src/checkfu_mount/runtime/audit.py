@@ -86,6 +86,6 @@ def _describe(thread: int) -> str:
         with open(f"/proc/{thread}/status", "rb", buffering=0) as file:
             fields = dict(line.split(b":\t", 1) for line in file.read(512).split(b"\n")[:4])
         process, name = int(fields[b"Tgid"]), to_text(fields[b"Name"])
-    except OSError:
+    except (OSError, ValueError):
         process, name = thread, ""
     return f'"pid":{process},"process":{json.dumps(name)}'

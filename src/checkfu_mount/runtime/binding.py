@@ -51,6 +51,8 @@ class Handle:
     caller: Caller
     writes: bool
     has_written: bool = False
+    syncs: bool = False
+    """Each write is to be durable, and the kernel will not follow it with an fsync of its own."""
 
 
 class Binding:
@@ -64,6 +66,7 @@ class Binding:
         """Writes through handles that were opened before the binding turned read-only."""
         self.erased = False
         self.names = Namespace(tree, store)
+        tree.changed_folders = self.names.changed_folders
         self._contents = Contents(tree, store)
         self.root = store.node(ROOT)
         self.root.pins += 1
@@ -80,9 +83,10 @@ class Binding:
         return found
 
     async def open(self, number: int, caller: Caller, reads: bool, writes: bool, truncates: bool) -> Handle:
+        await self.gate.enter(number < FIRST_NEW)
         if writes or truncates:
             await self._may_change()
-        node = await self.node(number)
+        node = self.store.node(number)
         if truncates:
             self._drop_set_id(node, caller)
             self._contents.truncate(node, 0)
@@ -139,7 +143,10 @@ class Binding:
             self._drop_set_id(node, handle.caller)
         self._changed(None if handle.has_written else handle.caller, "write", node)
         handle.has_written = True
-        return self._contents.write(node, offset, data)
+        written = self._contents.write(node, offset, data)
+        if handle.syncs:
+            await self._contents.sync(node)
+        return written
 
     async def sync(self, handle: Handle) -> None:
         await self.gate.enter(False)
@@ -227,7 +234,7 @@ class Binding:
 
     def _changed(self, caller: Caller | None, action: str, node: Node) -> None:
         self._note(caller, action, self.names.path(node.parent, node.name))
-        if node.aliased:
+        if node.aliased and not stat.S_ISDIR(node.mode):
             self.tree.changed(None)
 
     def _note(self, caller: Caller | None, action: str, path: bytes) -> None:

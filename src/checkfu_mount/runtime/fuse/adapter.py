@@ -136,7 +136,11 @@ class Adapter(pyfuse3.Operations):
         binding, number = self._locate(inode)
         access = flags & os.O_ACCMODE
         reads, writes = access != os.O_WRONLY, access != os.O_RDONLY
-        return self._file_info(await binding.open(number, ctx, reads, writes, bool(flags & os.O_TRUNC)))
+        handle = await binding.open(number, ctx, reads, writes, bool(flags & os.O_TRUNC))
+        opened = self._file_info(handle)
+        # The kernel honours O_SYNC only for writes that go through its page cache.
+        handle.syncs = bool(flags & os.O_DSYNC) and opened.direct_io
+        return opened
 
     @handler
     async def create(

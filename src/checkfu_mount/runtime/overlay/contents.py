@@ -92,6 +92,8 @@ class Contents:
                 async for piece in self._tree.pieces(node.number, size):
                     file.write(piece)
                     await trio.lowlevel.checkpoint()
+            # Or a power cut after a small write could take all that the file held before.
+            await trio.to_thread.run_sync(durable.sync, draft)
             await leave()
             # A truncating open may have overtaken the copy.
             if node.lower:

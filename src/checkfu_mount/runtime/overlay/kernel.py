@@ -23,6 +23,7 @@ from .upper import Item, Snapshot, Usage
 
 _IMAGE = "upper.img"
 _INODE_BYTES = 256
+_SPARE_FILES, _SPARE_BYTES = 6, 8192
 # `metacopy` would leave files in the upper layer that have no content of their own.
 _OPTIONS = (
     "lowerdir=lower,upperdir=disk/upper,workdir=disk/work,redirect_dir=on,metacopy=off,index=off,xino=on"
@@ -80,16 +81,25 @@ class KernelOverlay:
     async def mount(self) -> None:
         """Call once the FUSE mount is being served."""
         if not self._upper.exists():
+            uid, gid, seconds, _ = self._tree.stamp
             self._upper.mkdir()
             self._upper.chmod(0o755)
-            os.chown(self._upper, self._tree.stamp.uid, self._tree.stamp.gid)
+            os.chown(self._upper, uid, gid)
+            os.utime(self._upper, (seconds, seconds))
         (self._disk / "work").mkdir(exist_ok=True)
         # Through a link, because overlayfs's options cannot hold every path.
         (self._folder / "lower").unlink(missing_ok=True)
         (self._folder / "lower").symlink_to(self._target)
         options = _OPTIONS + ",nosuid,nodev,noatime" + ",ro" * self._sealed
+        # Mounting makes a few files, and work that has used up its quota must still come back.
+        spares = [self._disk / f"spare-{number}" for number in range(_SPARE_FILES)]
+        for spare in spares:
+            spare.unlink(missing_ok=True)
         await self._run("mount", "--no-canonicalize", "-t", "overlay", "-o", options, "overlay", self._target)
         self._mounted = True
+        with suppress(OSError):
+            for spare in spares:
+                spare.write_bytes(bytes(_SPARE_BYTES))
 
     async def unmount(self) -> None:
         if self._mounted:

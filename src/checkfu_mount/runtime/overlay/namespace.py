@@ -81,6 +81,21 @@ class Namespace:
             self._paths[folder] = prefix
         return prefix + b"/" + name if prefix else name
 
+    def changed_folders(self, at_most: int) -> dict[int, bytes] | None:
+        """The path of each folder that was changed, or moved with one above it. None if too many were."""
+        paths: dict[int, bytes] = {}
+        waiting = [(number, False) for number in self._store.saved_folders(at_most + 1)]
+        carried: set[int] = set()
+        while waiting and len(paths) <= at_most:
+            number, is_carried = waiting.pop()
+            folder = self._store.node(number)
+            paths[number] = self.path(folder.parent, folder.name)
+            if (is_carried or folder.aliased) and number < FIRST_NEW and number not in carried:
+                carried.add(number)
+                inside = self._tree.children(number)
+                waiting += [(child, True) for child in inside if stat.S_ISDIR(self._tree.entry(child).mode)]
+        return paths if len(paths) <= at_most else None
+
     def make(
         self, folder: Node, name: bytes, mode: int, uid: int, gid: int, device: int = 0, target: bytes = b""
     ) -> Node:
@@ -193,6 +208,7 @@ class Namespace:
         node.parent, node.name, node.ctime = folder.number, name, now
         self._store.save(node)
         if stat.S_ISDIR(node.mode):
+            node.aliased = True
             self._paths.clear()
 
     def _unlink(self, node: Node, now: int) -> None:

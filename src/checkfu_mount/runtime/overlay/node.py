@@ -27,7 +27,7 @@ class Node:
     device: int = 0
     target: bytes = b""
     aliased: bool = False
-    """It has had a second name, so `parent` and `name` do not tell where else it is."""
+    """It has had a second name, as a hard link or as a folder that was moved."""
 
     saved: bool = False
     """It has a row in the store, or is about to."""

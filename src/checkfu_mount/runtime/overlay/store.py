@@ -104,6 +104,11 @@ class Store:
         """Any change saves a frozen node, if only the folder that it was made in."""
         return not self.saved_frozen
 
+    def saved_folders(self, limit: int) -> set[int]:
+        statement = "SELECT number FROM nodes WHERE mode >> 12 = ? LIMIT ?"
+        stored = {number for (number,) in self.database.query(statement, (stat.S_IFDIR >> 12, limit))}
+        return stored | {number for number, node in self._dirty.items() if stat.S_ISDIR(node.mode)}
+
     def take_number(self) -> int:
         """Numbers inodes and orders entries. None is given twice."""
         self._next += 1
@@ -153,9 +158,10 @@ class Store:
         live = "SELECT 1 FROM entries WHERE folder = ? AND position > 0 LIMIT 1"
         if self.database.query(live, (folder,)).fetchone():
             return 0, True
-        return self.database.query("SELECT count(*) FROM entries WHERE folder = ?", (folder,)).fetchone()[
-            0
-        ], False
+        (whiteouts,) = self.database.query(
+            "SELECT count(*) FROM entries WHERE folder = ?", (folder,)
+        ).fetchone()
+        return whiteouts, False
 
     def put_entry(self, folder: int, name: bytes, node: int | None) -> None:
         # Whiteouts have position 0, so that a listing never has to step over them.

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 
 from ...core import git
-from ...core.bounds import Bounds, breach, exclude_options
+from ...core.bounds import Bounds, breach, exclude_options, leaving_out
 from ...core.changes import Change
-from ...core.globs import Globs, literal
+from ...core.globs import Globs
 from ...core.names import to_text
 from ...wire.mount import RunBinding
 from ..reports import Budget
@@ -34,13 +34,13 @@ def refusal(changes: Sequence[Change], bounds: Bounds, spec: RunBinding) -> str 
         if spec.pull_request
         else [],
     }
-    reasons = [_blame(what, blamed) for what, blamed in offences.items() if blamed]
+    reasons = [_blame(what, blamed, changes) for what, blamed in offences.items() if blamed]
     if broken := breach(changes, bounds):
         reasons.append(str(broken))
     return "; ".join(reasons) or None
 
 
-def _blame(what: str, paths: list[bytes]) -> str:
+def _blame(what: str, paths: list[bytes], changes: Sequence[Change]) -> str:
     more = f" and {len(paths) - _NAMED:,} more" if len(paths) > _NAMED else ""
-    options = exclude_options([literal(path) for path in paths[:_NAMED]])
+    options = exclude_options(leaving_out(changes, paths[:_NAMED]))
     return f"{what} {', '.join(map(to_text, paths[:_NAMED]))}{more} (leave out with: {options})"

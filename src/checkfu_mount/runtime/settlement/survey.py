@@ -5,6 +5,7 @@ a file that is far too large to export is never read.
 """
 
 import stat
+from bisect import bisect_left
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -19,7 +20,7 @@ from ...core.manifest import ROOT
 from ...core.names import check_path, join
 from ..overlay.upper import Item
 from ..reports import LeftOut, Reason
-from .git_work import unexported_refs
+from .git_work import staged_paths, unexported_refs
 from .view import View
 
 _LARGEST_IGNORE_FILE = 4 * MIB
@@ -57,6 +58,7 @@ class Survey:
         self._excluded = Globs(self.excluded)
         self._old_modes: dict[bytes, int] = {}
         self._deleted_sizes: set[int] = set()
+        self._staged: list[bytes] | None = None
         await self._folder(_Place(b"", None, False), ROOT, self.view.root)
         await self.identify(only_sizes=self._deleted_sizes)
         paired = pair_renames(self.changes, self._old_modes)
@@ -112,7 +114,7 @@ class Survey:
         ignored = place.ignored or (
             now is not None and (is_folder or not tracked) and await self._ignores(place, is_folder)
         )
-        if now and ignored and not tracked:
+        if now and ignored and not tracked and not await self._is_staged(path, is_folder):
             self._leave(path + b"/" * is_folder, "ignored")
             now, mode, is_folder = None, None, False
             if was is None:
@@ -173,6 +175,15 @@ class Survey:
                 return verdict
             rules = rules.above
         return False
+
+    async def _is_staged(self, path: bytes, is_folder: bool) -> bool:
+        """Whether `git add --force` took it, or a file inside it."""
+        if self._staged is None:
+            self._staged = await staged_paths(self.view)
+        start = path + b"/" * is_folder
+        first = bisect_left(self._staged, start)
+        nearest = self._staged[first] if first < len(self._staged) else b""
+        return nearest.startswith(start) if is_folder else nearest == path
 
     async def _git_folder(self, path: bytes, item: Item | None) -> None:
         if item is None:

@@ -5,7 +5,7 @@ up and are the same at every mount. Stored overlays refer to these numbers.
 """
 
 import stat
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Callable, Sequence
 from typing import NamedTuple
 
 from ...core.git import Mode
@@ -61,6 +61,8 @@ def describe(manifest: Manifest, index: int, first_number: int = 0) -> Frozen:
 class FrozenTree:
     def __init__(self, manifest: Manifest, content: Content, stamp: Stamp) -> None:
         self.manifest, self.content, self.stamp = manifest, content, stamp
+        self.changed_folders: Callable[[int], dict[int, bytes] | None] = lambda at_most: {}
+        """Set by whoever lays an overlay on it: see `Namespace.changed_folders`."""
 
     def entry(self, number: int) -> Frozen:
         return describe(self.manifest, number)

@@ -7,7 +7,7 @@ skeleton's paths are part of the overlay's format.
 import functools
 import stat
 from collections import OrderedDict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from ...core import manifest as manifests
 from ...core.git import Mode
@@ -16,7 +16,7 @@ from . import git_index
 from .content import Content
 from .frozen import FIRST_NEW, MODES, Frozen, FrozenTree, Stamp, describe
 from .loose import LooseObject
-from .monitor import FROZEN, Monitor
+from .monitor import EVERYTHING, FROZEN, MOST_PATHS, Monitor
 
 GIT = 1 << 20
 """The number of `.git`. Its skeleton follows."""
@@ -62,7 +62,8 @@ class GitTree(FrozenTree):
         assert manifest.commit is not None
         self._commit = manifest.commit
         self._worktree, self._monitored = worktree, monitored
-        self._monitor = Monitor()
+        self._monitor = Monitor(self._stale_folders)
+        self._top = [GIT, *manifest.children(ROOT)]
         self._answers: OrderedDict[int, tuple[bytes, bytes, bool]] = OrderedDict()
         self._questions = 0
         line = self._commit.oid.hex().encode() + b"\n"
@@ -122,8 +123,7 @@ class GitTree(FrozenTree):
 
     def children(self, folder: int) -> Sequence[int]:
         if folder < GIT:
-            span = self.manifest.children(folder)
-            return [GIT, *span] if folder == ROOT else span
+            return self._top if folder == ROOT else self.manifest.children(folder)
         if folder in self._fan_bytes:
             return list(self._fan(folder).values())
         return [] if folder == _MONITOR else [GIT + index for index in self._skeleton.children(folder - GIT)]
@@ -154,11 +154,16 @@ class GitTree(FrozenTree):
         assert index is not None
         return GIT + index
 
+    def _stale_folders(self) -> Iterable[bytes] | None:
+        folders = self.changed_folders(MOST_PATHS)
+        # Once `.git` is elsewhere, the monitor's paths do not start where Git's do.
+        return folders.values() if folders is not None and folders.get(GIT, b".git") == b".git" else None
+
     def _answer(self, token: bytes) -> int:
         now, paths = self._monitor.since(token)
         self._questions += 1
         number = _ANSWERS + self._questions % (FIRST_NEW - _ANSWERS)
-        self._answers[number] = (token, b"\0".join([now, *paths, b""]), paths not in ([], [b"/"]))
+        self._answers[number] = (token, b"\0".join([now, *paths, b""]), paths not in ([], [EVERYTHING]))
         if len(self._answers) > _ANSWERS_KEPT:
             self._answers.popitem(last=False)
         return number

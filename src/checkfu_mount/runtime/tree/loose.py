@@ -7,6 +7,8 @@ Plain stored blocks would do as much, but `grep -r` would then find every match 
 import zlib
 from collections.abc import Awaitable, Callable
 
+import trio
+
 from ...core.git import object_header
 
 _PIECE = 64 * 1024
@@ -35,6 +37,9 @@ class LooseObject:
             checksum = zlib.adler32(b"")
             for piece in range(self._pieces):
                 checksum = zlib.adler32(await self._raw(piece), checksum)
+                # Cached content never waits, and a large object would hold up every other operation.
+                if piece % 64 == 63:
+                    await trio.lowlevel.checkpoint()
             parts += [_LAST_BLOCK, checksum.to_bytes(4, "big")]
         start = offset - first * stride
         return b"".join([_HEAD, *parts])[start : start + size]
