@@ -121,7 +121,7 @@ def test_a_shell_gets_the_terminal_and_its_interrupts_do_not_end_the_run(world):
         terminal.type("\x03")
         terminal.expect("^C")
         terminal.type("echo new > new; exit 3\n")
-        assert terminal.finish() == 3
+        assert terminal.finish() == 3, terminal.seen
     for text in ("24 200", "importing repo", "settling", "\x1b[32m  A new"):
         assert text in terminal.seen
     assert applied(repo, (world.folder / "p").read_bytes())["new"] == b"new\n"

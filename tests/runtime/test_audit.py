@@ -21,7 +21,7 @@ def test_the_trail_says_who_did_what_under_which_version_and_holds_no_content(wo
     text = world.cli("audit", "--json").stdout
     events = [json.loads(line) for line in text.splitlines()]
     seen = {(event["pid"], event["action"], event["path"]) for event in events}
-    ours = {(os.getpid(), *each) for each in (("list", "docs"), ("create", "new"), ("denied", "docs/a.env"))}
+    ours = {(os.getpid(), *each) for each in (("list", "docs"), ("write", "new"), ("denied", "docs/a.env"))}
     assert seen >= ours | {(cat.pid, "read", "docs/a.env")}
     binding = mounted.admitted["bindings"][0]
     assert {(event["version"], event["commit"]) for event in events} == {(1, binding["commit"])}

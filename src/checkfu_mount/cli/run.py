@@ -176,7 +176,7 @@ def _run(command: list[str], launch: Launch, obstacle: str | None) -> sandbox.En
         ]
         local = [path for source in launch.sources if source.is_local for path in _parts(source)]
         inside = sandbox.walls(launch.mountpoint, folder, local, [home().resolve(), *elsewhere])
-    return sandbox.run(command or [os.environ.get("SHELL") or "sh"], folder, inside)
+    return sandbox.run(command or sandbox.shell(), folder, inside)
 
 
 def _parts(source: Source) -> list[Path]:

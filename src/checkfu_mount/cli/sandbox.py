@@ -5,6 +5,7 @@ import os
 import shutil
 import signal
 import subprocess
+import sys
 import time
 from collections.abc import Sequence
 from contextlib import suppress
@@ -22,6 +23,14 @@ _NAMESPACES = (
     *("bwrap", "--unshare-user", "--unshare-pid", "--cap-drop", "ALL", "--die-with-parent"),
     *("--bind", "/", "/", "--dev", "/dev", "--proc", "/proc", "--tmpfs", "/mnt"),
 )
+# A shell that cannot name its process group, which lies outside its PID namespace, may fail as it exits.
+_IN_OWN_GROUP = """
+import os, signal, sys
+signal.signal(signal.SIGTTOU, signal.SIG_IGN)
+os.setpgrp()
+os.tcsetpgrp(0, os.getpid())
+os.execvp("env", ["env", "--default-signal=TTOU,PIPE,XFSZ", "--", sys.argv[1]])
+"""
 
 
 class Ending(NamedTuple):
@@ -53,6 +62,11 @@ def walls(mountpoint: Path, folder: str, read_only: Sequence[Path], hidden: Sequ
     for path in hidden:
         arguments += ["--tmpfs", path]
     return [*map(str, [*arguments, "--bind", mountpoint, MOUNT_ROOT, "--chdir", folder])]
+
+
+def shell() -> list[str]:
+    program = os.environ.get("SHELL") or "sh"
+    return [sys.executable, "-ISc", _IN_OWN_GROUP, program] if _foreground_terminal() == 0 else [program]
 
 
 def run(command: Sequence[str], folder: str, inside: list[str] | None) -> Ending:

@@ -145,7 +145,7 @@ class Mounts:
 
     async def barrier(self, subject: str, debts: list["Debt"]) -> Withdrawal:
         for debt in debts:
-            await self._wait(debt.paid, debt.deadline)
+            await self._wait(debt.is_decided, debt.deadline)
         return Withdrawal(
             id=subject,
             confirmed=[debt.name for debt in debts if debt.paid()],
@@ -186,3 +186,7 @@ class Debt:
 
     def paid(self) -> bool:
         return not self.mount.owes(self.closed)
+
+    def is_decided(self) -> bool:
+        """A mount that has said goodbye holds no lease, and will confirm nothing more."""
+        return self.paid() or self.mount.departed

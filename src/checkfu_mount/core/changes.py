@@ -2,8 +2,11 @@
 
 import hashlib
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Literal, NamedTuple
+
+from .git import Mode
+from .names import ancestors
 
 Action = Literal["added", "modified", "deleted", "renamed"]
 
@@ -32,6 +35,14 @@ def digest(changes: Iterable[Change]) -> str:
         for change in changes
     )
     return "sha256:" + hashlib.sha256(b"".join(lines)).hexdigest()
+
+
+def renames_apply(changes: Sequence[Change]) -> bool:
+    """Whether a patch may use renames. To `git apply`, a renamed symlink is still in a folder's way."""
+    if not any(change.old_path and change.mode == Mode.SYMLINK for change in changes):
+        return True
+    gone = {change.paths[0] for change in changes if change.action in ("deleted", "renamed")}
+    return all(gone.isdisjoint(ancestors(change.path)) for change in changes)
 
 
 def pair_renames(changes: Iterable[Change], old_modes: dict[bytes, int]) -> list[Change]:

@@ -16,9 +16,6 @@ ISOLATED_ENVIRONMENT = {
     "LC_ALL": "C",
 }
 
-# How `git diff-tree` prints a patch that `git apply` rebuilds exactly.
-PATCH_OPTIONS = ("-r", "--patch", "--binary", "--full-index", "--find-renames=100%")
-
 
 class Mode(enum.IntEnum):
     FOLDER = 0o040000
@@ -26,6 +23,11 @@ class Mode(enum.IntEnum):
     EXECUTABLE = 0o100755
     SYMLINK = 0o120000
     SUBMODULE = 0o160000
+
+
+def patch_options(renames: bool) -> list[str]:
+    """How `git diff-tree` prints a patch that `git apply` rebuilds exactly."""
+    return ["-r", "--patch", "--binary", "--full-index", "--find-renames=100%" if renames else "--no-renames"]
 
 
 def object_header(kind: bytes, size: int) -> bytes:
@@ -48,18 +50,19 @@ def quote(path: bytes) -> bytes:
     return b'"' + re.sub(rb'[^ -~]|["\\]', lambda m: b"\\%03o" % m[0][0], path) + b'"'
 
 
-# HFS+ drops these code points from names, and NTFS drops trailing dots, spaces and streams.
+# HFS+ drops these code points from names.
 _HFS_IGNORED = re.compile(rb"\xe2\x80[\x8c-\x8f\xaa-\xae]|\xe2\x81[\xaa-\xaf]|\xef\xbb\xbf")
-_DOT_GIT = re.compile(rb"(?:^|[/\\])(?:\.git|git~1)[. ]*(?:\Z|[/\\:])", re.IGNORECASE)
-_DOT_GITMODULES = re.compile(
-    rb"(?:^|[/\\])(?:\.gitmodules|gitmod~[1-4]|gi7eba~[1-9])[. ]*(?:\Z|:[^/]*\Z|(/))", re.IGNORECASE
-)
+# NTFS drops trailing dots, spaces and streams, splits at `\`, and gives names 8-character aliases.
+_NTFS_GIT = re.compile(rb"(?:^|[/\\])(?:\.git|git~1)[. ]*(?:\Z|[/\\:])")
+_ALIASES = b"|".join(rb"%s~[1-9]\d{%d}" % (b"gi7eba"[:kept], 6 - kept) for kept in range(7))
+_NTFS_MODULES = re.compile(rb"(?:^|[/\\])(?:\.gitmodules|gitmod~[1-4]|%s)[. ]*(?::[^/]*)?/" % _ALIASES)
 
 
 def refuses(path: bytes, mode: int) -> bool:
     """Whether Git would refuse to hold `path`, because some filesystem reads it as one of Git's own."""
-    path = _HFS_IGNORED.sub(b"", path)
-    if _DOT_GIT.search(path):
+    # With a last `/`, a folder or symlink is matched like the folders above it.
+    path = path.lower() + b"/" * (mode not in (Mode.FILE, Mode.EXECUTABLE))
+    on_hfs = _HFS_IGNORED.sub(b"", path).split(b"/")
+    if b".git" in on_hfs or b".gitmodules" in on_hfs[:-1]:
         return True
-    modules = _DOT_GITMODULES.search(path)
-    return bool(modules and (modules[1] or mode not in (Mode.FILE, Mode.EXECUTABLE)))
+    return bool(_NTFS_GIT.search(path) or _NTFS_MODULES.search(path))

@@ -16,9 +16,10 @@ _CLASSES = {
     b"digit": rb"0-9", b"graph": rb"!-~", b"lower": rb"a-z", b"print": rb" -~",
     b"punct": rb"!-/:-@\[-`{-~", b"space": rb" \t\n\r", b"upper": rb"A-Z", b"xdigit": rb"0-9A-Fa-f",
 }  # fmt: skip
-_TOKEN = re.compile(rb"\*+|\\.|\[[!^]?+\]?+(?:\[:[^\]]*:\]|\\.|[^\]\\])*+\]|.", re.DOTALL)
+# Atomic groups, because Python before 3.11.5 gets a possessive repeat of a group wrong.
+_TOKEN = re.compile(rb"\*+|\\.|\[[!^]?+\]?+(?>(?:\[:[^\]]*:\]|\\.|[^\]\\])*)\]|.", re.DOTALL)
 _MEMBER = re.compile(rb"\[:([^\]]*):\]|\\?(.)(?:-\\?(.))?", re.DOTALL)
-_WITHOUT_TRAILING_SPACES = re.compile(rb"(?: *+(?:\\.?|[^ ]))*+", re.DOTALL)
+_WITHOUT_TRAILING_SPACES = re.compile(rb"(?>(?: *+(?:\\.?|[^ ]))*)", re.DOTALL)
 _NOTHING = rb"(?!)"
 
 

@@ -135,7 +135,6 @@ class Binding:
 
     async def write(self, handle: Handle, offset: int, data: bytes) -> int:
         node = handle.node
-        self.refused_writes += not self.writable
         await self._may_write()
         if node.lower:
             await self._contents.copy_up(node, node.size, self._may_write)
@@ -230,6 +229,7 @@ class Binding:
                 break
             await self.gate.wait()
         if not self.writable:
+            self.refused_writes += 1
             raise ReadOnly
 
     def _changed(self, caller: Caller | None, action: str, node: Node) -> None:

@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from checkfu_mount.wire import durable
 from tests.control_plane.api import ok
 from tests.support.probes import cached, descriptor, files_holding, outcome
 from tests.support.stage import binding_id
@@ -98,6 +99,7 @@ def test_a_mount_that_did_not_confirm_is_named_and_wiped_when_next_opened(stage,
     mounted = stage.mount(session, api=key)
     work_in(mounted)
     (mounted.path / "spared/kept").write_text("somebody's work")
+    durable.sync(mounted.path / "spared/kept")
     mounted.unmount() if ending == "unmounted" else mounted.kill()
     if token == "dead":
         api.revoke(key.key["id"])
@@ -118,6 +120,7 @@ def test_an_erasure_is_carried_out_even_if_the_mount_then_fails_or_a_crash_left_
     mounted = stage.mount(session, proxied=True)
     work_in(mounted)
     (mounted.path / "spared/kept").write_text("somebody's work")
+    durable.sync(mounted.path / "spared/kept")
     mounted.unmount()
     ok(api.delete(f"file-trees/{tree['id']}"))
     overlay = mounted.state.bindings / binding_id(mounted, "checked")

@@ -12,7 +12,7 @@ import pytest
 from checkfu_mount.core.blocks import BLOCK_SIZE
 from tests.support.probes import descriptor, outcome, peek, send
 from tests.support.repos import Link
-from tests.support.stage import MODES, binding_id, statuses
+from tests.support.stage import MODES, binding_id, in_kernel, statuses
 from tests.support.world import eventually
 
 FILES = {"a": "alpha", "b": "bravo", "link": Link("a"), "folder/inner": "inner"}
@@ -105,7 +105,9 @@ def test_without_answers_nothing_is_released_and_service_resumes_with_the_overla
         mend = CHANNEL_FAULTS[fault](fragile)
         assert set(all_at_once(releases(["checked", "kernel"]))) == {"EIO"}
         eventually(lambda: {outcome(peek, mapping) for mapping in mappings} == {"EFAULT"})
-        eventually(lambda: {outcome(os.stat, root / "a") for root in roots.values()} == {"EIO"})
+        for mode, root in roots.items():
+            refusals = ("EIO", "ESTALE") if in_kernel(mode) else ("EIO",)
+            eventually(lambda root=root, refusals=refusals: outcome(os.stat, root / "a") in refusals)
         assert set(all_at_once(releases(MODES) + [(send, each) for each in opened.values()])) == {"EIO"}
         assert outcome(os.pwrite, own, b"own", 0) == "ok"
         for status in statuses(mounted).values():

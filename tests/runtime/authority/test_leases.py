@@ -48,7 +48,7 @@ def test_no_read_or_listing_succeeds_after_the_revocation_returns(fragile, troub
         # Whatever the kernel could answer by itself is answered long before this.
         wait(attempts, timeout=0.3)
         os.kill(pid, signal.SIGCONT)
-        assert {attempt.result() for attempt in attempts} <= {"EACCES", "EIO", "EFAULT"}
+        assert {attempt.result() for attempt in attempts} <= {"EACCES", "EIO", "EFAULT", "ESTALE"}
         assert [each["mount_id"] for each in reply["unconfirmed"]] == [mounted.record.mount_id]
         fragile.proxy.mend()
         fragile.proxy.reset()

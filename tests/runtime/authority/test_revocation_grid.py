@@ -38,7 +38,6 @@ GIVEN_UP_BY_THE_KERNEL_OVERLAY = {
     "mapping of an own file",
     "write",
     "create in an own folder",
-    "half-read merged listing",
 }
 WHOLE_RUN = (
     Cause.KEY_REVOKED,
@@ -141,6 +140,8 @@ def assert_closed(stage, mounted, ways, cause):
         expected = dict.fromkeys(found, "EACCES")
         if in_kernel(place):
             expected |= dict.fromkeys(GIVEN_UP_BY_THE_KERNEL_OVERLAY, "ok")
+            # Whether overlayfs asks the tree again for the rest depends on the kernel's version.
+            assert found.pop("half-read merged listing") in ("ok", expected.pop("half-read merged listing"))
             if cause.erases:
                 # The overlay is unmounted, so only what was open already is left.
                 expected |= {"own file, opened anew": "EACCES", "create in an own folder": "EACCES"}

@@ -11,6 +11,7 @@ import pytest
 
 from checkfu_mount.api import CheckfuError, Code, ControlPlane
 from tests.runtime.settlement.rig import exported, left_out
+from tests.support.probes import outcome
 from tests.support.repos import commit, git, write
 from tests.support.world import eventually
 
@@ -63,7 +64,9 @@ def test_dirty_mapped_pages_are_exported_and_later_ones_are_not_lost_in_silence(
         made[:5] = b"later"
         (again,) = mounted.settle()
         assert again.refused_writes or again.later_changes == [b"new"]
-        new.close()
+        # Closing reports the refused write too.
+        made.close()
+        outcome(new.close)
     assert exported(mounted, settled) == dict.fromkeys(("old", "new"), b"." * 8995 + b"dirty")
 
 

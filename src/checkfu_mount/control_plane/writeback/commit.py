@@ -12,9 +12,9 @@ from pathlib import Path
 
 from pydantic import TypeAdapter
 
-from ...core.changes import Change
+from ...core.changes import Change, renames_apply
 from ...core.errors import Malformed
-from ...core.git import PATCH_OPTIONS, quote
+from ...core.git import patch_options, quote
 from ...wire.durable import sync
 from ...wire.errors import CheckfuError, Code
 from ...wire.settlement import ChangeRecord
@@ -74,7 +74,8 @@ async def pack_of(folder: Path) -> bytes:
 
 
 async def write_patch(folder: Path, commit: str, into: Path) -> None:
-    await _git(folder, "diff-tree", *PATCH_OPTIONS, f"--output={into}", f"{commit}^", commit)
+    options = patch_options(renames_apply(changes_of(folder)))
+    await _git(folder, "diff-tree", *options, f"--output={into}", f"{commit}^", commit)
 
 
 async def _store_content(folder: Path, changes: Sequence[Change], upload: Upload) -> None:

@@ -8,7 +8,8 @@ from typing import IO
 
 import trio
 
-from ...core.git import ISOLATED_ENVIRONMENT, PATCH_OPTIONS, Mode, quote
+from ...core.changes import renames_apply
+from ...core.git import ISOLATED_ENVIRONMENT, Mode, patch_options, quote
 from ...wire.errors import CheckfuError, Code
 from ..overlay.upper import Item
 from .survey import Survey
@@ -21,6 +22,7 @@ async def write_patch(survey: Survey, scratch: Path, into: IO[bytes]) -> None:
     if not survey.changes:
         return
     view, manifest = survey.view, survey.view.manifest
+    renames = renames_apply(survey.changes)
     with (
         tempfile.TemporaryDirectory(dir=scratch, prefix="patch-") as folder,
         tempfile.TemporaryFile(dir=folder) as feed,
@@ -32,7 +34,7 @@ async def write_patch(survey: Survey, scratch: Path, into: IO[bytes]) -> None:
             # A rename or chmod shows no content, so any will do that is equal on both sides and unique.
             kept = was is not None and manifest.oid(was).hex() == change.oid
             same_kind = was is not None and manifest.modes[was] >> 12 == change.mode >> 12
-            stand_in = change.oid.encode() + change.path if kept and same_kind else None
+            stand_in = change.oid.encode() + change.path if kept and same_kind and renames else None
             if was is not None:
                 is_link = manifest.modes[was] == Mode.SUBMODULE
                 content = manifest.oid(was).hex().encode() if is_link else stand_in or view.frozen(was)
@@ -48,7 +50,7 @@ async def write_patch(survey: Survey, scratch: Path, into: IO[bytes]) -> None:
         feed.seek(0)
         await _git(folder, "init", "--quiet", "--bare", "--template=")
         await _git(folder, "-c", "fastimport.unpackLimit=0", "fast-import", "--quiet", stdin=feed)
-        await _git(folder, "diff-tree", *PATCH_OPTIONS, "old", "new", stdout=into)
+        await _git(folder, "diff-tree", *patch_options(renames), "old", "new", stdout=into)
 
 
 async def _feed(feed: IO[bytes], view: View, path: bytes, mode: int, content: Item | bytes) -> None:
