@@ -11,8 +11,10 @@ from websockets.asyncio.client import connect
 
 from checkfu_mount.api import ControlPlane, admit
 from checkfu_mount.wire.base import API_VERSION, VERSION_HEADER
+from tests.support.repos import git
 
-from .measure import Row, medians, shell
+from . import trees
+from .measure import Row, medians
 
 CACHED_FILES = 10_000
 CLIENTS = 200
@@ -32,7 +34,7 @@ def revoke(arena, rounds):
 
     def trial(*options):
         with arena.ours("70k", *options) as root:
-            listed = shell("find drivers -type f", root)[1].decode().split("\n")[:CACHED_FILES]
+            listed = git(trees.tree("70k"), "ls-files", "drivers").split("\n")[:CACHED_FILES]
             for path in listed:
                 (root / path).read_bytes()
             took = asyncio.run(call(arena.latest.admitted["session_id"]))

@@ -59,10 +59,12 @@ class Arena(World):
             mounted.unmount(discard=True)
 
     def sshfs(self, name, options="", far=False):
-        options = f"directport={self.port(self._sftp(), far)},no_contain_symlinks,{options}"
-        if "contain_symlinks" not in subprocess.run(["sshfs", "-h"], capture_output=True, text=True).stdout:
-            options = options.replace("no_contain_symlinks,", "")
-        return self._fuse("sshfs", "-f", "-o", options, f"127.0.0.1:{trees.tree(name)}")
+        chosen = [f"directport={self.port(self._sftp(), far)}", options]
+        if "contain_symlinks" in subprocess.run(["sshfs", "-h"], capture_output=True, text=True).stdout:
+            chosen.append("no_contain_symlinks")
+        return self._fuse(
+            "sshfs", "-f", "-o", ",".join(filter(None, chosen)), f"127.0.0.1:{trees.tree(name)}"
+        )
 
     def rclone(self, name, cache="full", far=False):
         return self._fuse(

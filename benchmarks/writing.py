@@ -78,10 +78,11 @@ def git_status(arena, rounds):
 
 
 def settle(arena, rounds):
-    """`diff` and `settle` of ten changes, in a small tree and a huge one."""
+    """`diff` and `settle` of ten edits to files of like size, in a small tree and a huge one."""
 
     def ten_changes(name, through_python):
-        paths = git(trees.tree(name), "ls-files", "*.txt").split("\n")[:10]
+        texts = git(trees.tree(name), "ls-files", "*.txt").split("\n")
+        paths = [path for path in texts if 2000 < (trees.tree(name) / path).stat().st_size < 8000][:10]
         with arena.ours(name, "--read-write") as root:
             shell("; ".join(f"echo x >> {path}" for path in paths), root)
             mounted, patch = arena.latest, arena.scratch() / "out.patch"

@@ -1,28 +1,39 @@
 """The routes that a mount token opens, one method each."""
 
 from collections.abc import AsyncIterable, AsyncIterator, Callable
-from contextlib import AbstractAsyncContextManager
+from contextlib import ExitStack
 from typing import Any
 
-import anyio
-import httpx_ws
+import httpcore
+import httpx
 
-from ..core.limits import MANIFEST_BYTES
+from ..core.limits import MANIFEST_BYTES, MIB
 from ..wire.errors import CheckfuError, Code
 from ..wire.mount import RunGrant
 from ..wire.settlement import Export, Receipt
+from .link import Link, upgrade_headers
 from .transport import Transport
+
+# At its own 64 KiB, handing each piece up through httpx costs more than receiving and verifying it.
+httpcore.AsyncHTTP11Connection.READ_NUM_BYTES = MIB
 
 
 class MountClient(Transport):
-    def channel(self, mount_id: str) -> AbstractAsyncContextManager[httpx_ws.AsyncWebSocketSession]:
-        """The authority channel. `mount_id` names one state folder, across reconnections and Runs."""
-        return httpx_ws.aconnect_ws(
-            "/v1/mount/channel",
-            self.http,
-            keepalive_ping_interval_seconds=None,
-            params={"mount_id": mount_id},
-        )
+    def channel(self, mount_id: str, patience: float) -> Link:
+        """Blocks to open the authority channel. `mount_id` names one state folder, across Runs."""
+        client = self.blocking_client()
+        options: dict[str, Any] = {"params": {"mount_id": mount_id}, "headers": upgrade_headers()}
+        request = client.build_request("GET", "/v1/mount/channel", timeout=patience, **options)
+        with ExitStack() as on_failure:
+            on_failure.callback(client.close)
+            response = client.send(request, stream=True)
+            if response.status_code in (httpx.codes.UNAUTHORIZED, httpx.codes.FORBIDDEN):
+                raise CheckfuError(Code.INVALID_KEY, "the control plane does not know this mount token")
+            if response.status_code != httpx.codes.SWITCHING_PROTOCOLS:
+                raise self.not_a_control_plane(response)
+            link = Link(response, patience)
+            on_failure.pop_all()
+        return link
 
     async def grant(self) -> RunGrant:
         return await self.call(RunGrant, "GET", "/v1/mount/run")
@@ -60,15 +71,8 @@ class MountClient(Transport):
         return await self.call(Receipt, "POST", f"/v1/mount/bindings/{binding_id}/settlement/retry")
 
     async def _fetch(self, path: str, at_most: int, **options: Any) -> bytes:
-        pieces = []
         async with self.stream("GET", path, **options) as response:
-            # Cancelling unwinds httpx's nested generators; an exception raised here would abandon them.
-            with anyio.CancelScope() as reading:
-                async for piece in response.aiter_raw():
-                    pieces.append(piece)
-                    at_most -= len(piece)
-                    if at_most < 0:
-                        reading.cancel()
-        if at_most < 0:
-            raise CheckfuError(Code.UNREACHABLE, "the control plane sent more than was asked for")
-        return b"".join(pieces)
+            # httpx reads no further than this header says.
+            if int(response.headers.get("Content-Length", at_most + 1)) > at_most:
+                raise CheckfuError(Code.UNREACHABLE, "the control plane sent more than was asked for")
+            return b"".join([piece async for piece in response.aiter_raw()])

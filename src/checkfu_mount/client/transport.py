@@ -20,10 +20,13 @@ from ..wire.base import API_VERSION, VERSION_HEADER, ErrorEnvelope, Model
 from ..wire.errors import CheckfuError, Code
 
 M = TypeVar("M", bound=Model)
+T = TypeVar("T")
 
 # Seconds to wait before each further attempt. A 429 clears only when its limit does.
 BACKOFF = {429: (5.0, 15.0, 45.0), 503: (0.25, 1.0, 4.0)}
 _LONGEST_WAIT = 120.0
+# Content is compressed already, and a proxy that recoded it would break its size and digest.
+_AS_STORED = {"Accept-Encoding": "identity"}
 # With a ceiling, one binding's stalled fetches would hold up every other's, and the channel's return.
 _POOL = httpx.Limits(max_connections=None, max_keepalive_connections=20)
 
@@ -35,29 +38,35 @@ class Transport:
             raise CheckfuError(Code.USAGE, "the key or token is empty, or is not one word of plain ASCII")
         self._folder: int | None = None
         base_url = base_url.strip()
-        transport = None
+        self._socket_path: str | None = None
         if base_url.startswith("unix:"):
             folder, name = os.path.split(os.path.abspath(base_url.removeprefix("unix:")))
             # Through a descriptor, because a socket's address holds only 107 bytes.
             self._folder = os.open(folder, os.O_PATH)
-            address = f"/proc/self/fd/{self._folder}/{name}"
-            transport = httpx.AsyncHTTPTransport(uds=address, verify=False, limits=_POOL)
+            self._socket_path = f"/proc/self/fd/{self._folder}/{name}"
             url = httpx.URL("http://localhost")
         else:
             url = _checked(base_url, allow_clear_text)
         self.address = printable(base_url)
-        self.http = httpx.AsyncClient(
-            base_url=url,
-            headers={"Authorization": f"Bearer {token}", VERSION_HEADER: API_VERSION},
+        self._settings: dict[str, Any] = {
+            "base_url": url,
+            "headers": {"Authorization": f"Bearer {token}", VERSION_HEADER: API_VERSION} | _AS_STORED,
             # Imports and writebacks are answered when they finish, which can take minutes.
-            timeout=httpx.Timeout(900, connect=10),
-            transport=transport,
-            limits=_POOL,
+            "timeout": httpx.Timeout(900, connect=10),
+            "limits": _POOL,
             # Loading the certificate store takes tens of milliseconds that plain HTTP has no use for.
-            verify=url.scheme == "https",
+            "verify": url.scheme == "https" and httpx.create_ssl_context(),
             # A proxy would take a clear-text token off this machine.
-            trust_env=url.scheme == "https",
-        )
+            "trust_env": url.scheme == "https",
+        }
+        self.http = httpx.AsyncClient(transport=self._local(httpx.AsyncHTTPTransport), **self._settings)
+
+    def blocking_client(self) -> httpx.Client:
+        """Like `http`, for a thread."""
+        return httpx.Client(transport=self._local(httpx.HTTPTransport), **self._settings)
+
+    def _local(self, transport: Callable[..., T]) -> T | None:
+        return transport(uds=self._socket_path, verify=False, limits=_POOL) if self._socket_path else None
 
     async def __aenter__(self) -> Self:
         return self

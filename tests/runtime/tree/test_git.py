@@ -60,14 +60,14 @@ def test_each_command_says_and_does_what_it_does_in_a_clone(world, way):
 
 
 @pytest.mark.parametrize("access", [(), ("--read-write",)], ids=["read-only", "read-write"])
-def test_the_first_status_is_clean_and_reads_only_the_ignore_rules(world, access):
+def test_the_first_status_is_clean_and_reads_only_the_top_ignore_rules(world, access):
     files = FILES | {f"many/{number}/file": str(number) for number in range(70)}
     mounted = world.mount(world.admit(world.repo(files), *access))
     assert git(mounted.root, "status", "--porcelain") == ""
     touched = {(event["action"], event["path"]) for event in mounted.audit()}
     assert ("read", ".git/index") in touched
     outside = {entry for entry in touched if not entry[1].startswith(".git/")}
-    assert outside == {("read", ".gitignore"), ("read", "src/deep/.gitignore")}
+    assert outside == {("read", ".gitignore")}
 
 
 def test_status_stops_looking_at_everything_soon_after_a_folder_is_renamed(world):

@@ -15,7 +15,7 @@ from tests.support.ways import remount, served, ways
 FILES = {
     f"{folder}{name}": f"{folder}{name}\n" for folder in ("", "a/", "a/b/", "c/", "c/b/") for name in "xy"
 }
-FILES[".gitignore"] = "*.log\n"
+FILES |= {".gitignore": "*.log\n", "a/.gitignore": "z\n", "c/b/.gitignore": "[ab]\n"}
 # Without a lock it leaves the index, and so the monitor's token, as it was.
 UNAIDED = ("--no-optional-locks", "-c", "core.fsmonitor=false", "-c", "core.untrackedCache=false")
 
@@ -87,6 +87,13 @@ def test_new_files_show_though_another_command_was_told_to_look_at_everything(wo
         surprise()
         git(root, "add", "x")
         assert f"?? a/b/{name}" in exact_status(root)
+
+
+@pytest.mark.parametrize("monitor", [(), ("-c", "core.fsmonitor=false")])
+def test_rules_that_the_first_index_leaves_unread_apply_below_them(world, monitor):
+    root = world.mounted(FILES).root
+    write(root, {"a/b/z": "ignored from above", "c/b/a": "ignored from beside", "c/z": ""})
+    assert git(root, *monitor, "status", "--porcelain") == "?? c/z"
 
 
 def test_untracked_files_follow_folders_that_change_places(world):

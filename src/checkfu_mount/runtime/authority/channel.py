@@ -9,22 +9,25 @@ import logging
 import math
 import time
 from collections import deque
-from typing import Protocol
+from functools import partial
+from typing import NoReturn, Protocol
 
 import httpx
-import httpx_ws
 import trio
 from pydantic import TypeAdapter
 
+from ...client.link import Link
 from ...client.mount import MountClient
 from ...core.errors import Malformed
-from ...wire.errors import CheckfuError, Code
-from ...wire.mount import Answer, Ask, Cause, Close, Confirm, FromServer, Goodbye, Hello
+from ...wire.errors import CheckfuError
+from ...wire.mount import Answer, Cause, Close, Confirm, FromServer, Goodbye, Hello
+from ..spin import ready_soon
 
 log = logging.getLogger(__name__)
 
 parse = TypeAdapter[FromServer](FromServer).validate_json
 _MOST_PATIENCE = 10
+_NEAR = 0.001
 
 
 def now() -> float:
@@ -62,17 +65,22 @@ class Channel:
         self._sent = 0
         self._wanted = 0
         self._open: deque[tuple[int, float]] = deque()
-        self._heartbeat_due = False
+        self._is_near = False
         self._confirming = 0
-        self._sender = trio.lowlevel.ParkingLot()
-        self._socket: httpx_ws.AsyncWebSocketSession | None = None
+        self._link: Link | None = None
+        self._tasks: trio.Nursery
+        self._failure: Exception
         self._leaving: trio.Event | None = None
 
     def ask(self) -> int:
-        """The number of a question that has not been sent yet, and soon will be."""
-        self._wanted = self._sent + 1
-        self._sender.unpark_all()
-        return self._wanted
+        """Send a question, now or on reconnection, and return its number. It may be answered already."""
+        question = self._wanted = self._sent + 1
+        self._ask(check=True)
+        # A near server answers in less time than it takes to hand the wait to the event loop.
+        if self._is_near and self._link:
+            self._is_near = bool(ready_soon(self._link.poller) or self._link.poller.poll(_NEAR * 1000))
+            self._hear()
+        return question
 
     async def run(self, task_status: trio.TaskStatus[Hello] = trio.TASK_STATUS_IGNORED) -> None:
         """Stay connected. The first connection is not retried: its failure is the mount's."""
@@ -100,100 +108,125 @@ class Channel:
         self._leaving = trio.Event()
         # What was closed before the greeting is announced ahead of the first answer.
         with trio.move_on_after(1):
-            while self._socket is not None and (self._confirming or not self.answered):
+            while self._link and (self._confirming or not self.answered):
                 await self.changed.park()
-        if self._socket is not None:
+        if self._link:
+            self._send(Goodbye(state_kept=state_kept).model_dump_json().encode())
             with trio.move_on_after(1):
-                try:
-                    await self._socket.send_text(Goodbye(state_kept=state_kept).model_dump_json())
-                except httpx_ws.HTTPXWSException:
-                    return
                 await self._leaving.wait()
 
     async def _converse(self, first: list[trio.TaskStatus[Hello]]) -> None:
         # The first connection has no second try, so a short deadline must not hurry it.
-        with trio.fail_after(_MOST_PATIENCE if first else self.patience) as greeting:
-            async with self._client.channel(self._mount_id) as socket, trio.open_nursery() as tasks:
-                hello = parse(await socket.receive_text())
-                if not isinstance(hello, Hello):
-                    raise Malformed("the channel did not open with a greeting")
+        patience = _MOST_PATIENCE if first else self.patience
+        with trio.fail_after(patience) as greeting:
+            link = await trio.to_thread.run_sync(
+                partial(self._client.channel, self._mount_id, patience),
+                abandon_on_cancel=True,
+                # Not the shared pool, which a sandbox can fill with slow calls to `fsync`.
+                limiter=trio.CapacityLimiter(1),
+            )
+            with link.socket:
+                hello = await _greeting(link)
                 greeting.deadline = math.inf
                 self._listener.shut(hello.closed)
-                self._open.clear()
-                self._confirming = 0
-                self._socket = socket
-                try:
-                    if first:
-                        first.pop().started(hello)
-                    tasks.start_soon(self._send, socket)
-                    tasks.start_soon(self._beat)
-                    await self._receive(socket, tasks)
-                finally:
-                    self._socket = None
+                if first:
+                    first.pop().started(hello)
+                await self._listen(link)
 
-    async def _send(self, socket: httpx_ws.AsyncWebSocketSession) -> None:
-        # Whatever was unanswered on the last connection is asked again.
-        if self._wanted > self.answered:
-            self.ask()
-        while True:
-            check = self._wanted > self._sent
-            if check or self._heartbeat_due:
-                self._heartbeat_due = False
-                self._sent += 1
-                self.checks += check
-                self._open.append((self._sent, now()))
-                await socket.send_text(Ask(n=self._sent, check=check).model_dump_json())
-            else:
-                await self._sender.park()
+    async def _listen(self, link: Link) -> NoReturn:
+        self._open.clear()
+        self._confirming = 0
+        try:
+            async with trio.open_nursery() as self._tasks:
+                self._link = link
+                # Whatever was unanswered on the last connection is asked again.
+                if self._wanted > self.answered:
+                    self._ask(check=True)
+                self._tasks.start_soon(self._beat)
+                while True:
+                    self._hear()
+                    await trio.lowlevel.wait_readable(link.socket)
+        finally:
+            self._link = None
+        raise self._failure
+
+    def _drop(self, failure: Exception) -> None:
+        """End the connection, from whichever task found it at fault."""
+        self._link, self._failure = None, failure
+        self._tasks.cancel_scope.cancel()
+
+    def _ask(self, check: bool) -> None:
+        if self._link:
+            self._sent += 1
+            self.checks += check
+            self._open.append((self._sent, now()))
+            self._send(b'{"t":"ask","n":%d,"check":%s}' % (self._sent, b"true" if check else b"false"))
+
+    def _send(self, message: bytes) -> None:
+        try:
+            if self._link:
+                self._link.send(message)
+        except OSError as failure:
+            self._drop(failure)
 
     async def _beat(self) -> None:
         while True:
             if self._open and now() - self._open[0][1] > self.patience:
                 raise trio.TooSlowError
-            self._heartbeat_due = True
-            self._sender.unpark_all()
+            self._ask(check=False)
             sent = now()
             # In steps, because a lease that shortens the heartbeat is learnt of after the first one.
             while (left := sent + self.heartbeat - now()) > 0:
                 await trio.sleep(min(left, 0.25))
 
-    async def _receive(self, socket: httpx_ws.AsyncWebSocketSession, tasks: trio.Nursery) -> None:
-        while True:
-            message = parse(await socket.receive_text())
-            if isinstance(message, Answer):
-                if not self._open or self._open[0][0] != message.n:
-                    raise Malformed("an answer does not match the oldest open question")
-                if message.closed:
-                    self._listener.shut(message.closed)
-                self.answered, self.asked_at = self._open.popleft()
-                self.heard_at, self.silent, self.trouble = now(), False, ""
-                self.changed.unpark_all()
-            elif isinstance(message, Close):
-                self._listener.shut(message.closed)
-                self._confirming += 1
-                tasks.start_soon(self._confirm, socket, message.n)
-            elif isinstance(message, Hello):
-                raise Malformed("the channel carried a second greeting")
-            else:
-                self._listener.settle_requested()
+    def _hear(self) -> None:
+        try:
+            for text in self._link.receive() if self._link else ():
+                self._obey(parse(text))
+        except (OSError, ValueError) as failure:
+            self._drop(failure)
 
-    async def _confirm(self, socket: httpx_ws.AsyncWebSocketSession, number: int) -> None:
+    def _obey(self, message: FromServer) -> None:
+        if type(message) is Answer:
+            if not self._open or self._open[0][0] != message.n:
+                raise Malformed("an answer does not match the oldest open question")
+            if message.closed:
+                self._listener.shut(message.closed)
+            self.answered, self.asked_at = self._open.popleft()
+            self.heard_at, self.silent, self.trouble = now(), False, ""
+            self._is_near = self.heard_at - self.asked_at < _NEAR
+            if self.changed:
+                self.changed.unpark_all()
+        elif isinstance(message, Close):
+            self._listener.shut(message.closed)
+            self._confirming += 1
+            self._tasks.start_soon(self._confirm, message.n)
+        elif isinstance(message, Hello):
+            raise Malformed("the channel carried a second greeting")
+        else:
+            self._listener.settle_requested()
+
+    async def _confirm(self, number: int) -> None:
         await self._listener.drained()
-        await socket.send_text(Confirm(n=number).model_dump_json())
+        self._send(Confirm(n=number).model_dump_json().encode())
         self._confirming -= 1
         self.changed.unpark_all()
 
     def _explain(self, failure: BaseException) -> CheckfuError:
         while isinstance(failure, BaseExceptionGroup):
             failure = failure.exceptions[0]
-        if isinstance(failure, httpx_ws.WebSocketUpgradeError):
-            if failure.response.status_code in (httpx.codes.UNAUTHORIZED, httpx.codes.FORBIDDEN):
-                return CheckfuError(Code.INVALID_KEY, "the control plane does not know this mount token")
-            return self._client.not_a_control_plane(failure.response)
-        if isinstance(failure, trio.TooSlowError):
+        if isinstance(failure, CheckfuError):
+            return failure
+        if isinstance(failure, trio.TooSlowError | httpx.TimeoutException):
             failure = TimeoutError("it does not answer")
         elif isinstance(failure, ValueError):
             failure = Malformed("its answer is not well formed")
-        elif isinstance(failure, httpx_ws.HTTPXWSException):
-            failure = ConnectionError("the connection was closed")
         return self._client.unreachable(failure)
+
+
+async def _greeting(link: Link) -> Hello:
+    while (text := next(link.receive(), None)) is None:
+        await trio.lowlevel.wait_readable(link.socket)
+    if not isinstance(hello := parse(text), Hello):
+        raise Malformed("the channel did not open with a greeting")
+    return hello

@@ -60,6 +60,7 @@ class Gate:
         """Wait for the answer to a question sent after this call."""
         self.test()
         question = self._channel.ask()
+        self.test()
         while self._channel.answered < question:
             await self.wait()
             self.test()

@@ -16,10 +16,9 @@ from typing import Any
 import pyfuse3
 import trio
 
+from ..spin import ready_soon
 from .handshake import Handshake
 
-# A program's next request usually follows its last reply within this time, and sleeping costs more.
-_LINGER = 150e-6
 # Timers and the authority channel get a turn at least this often.
 _TURN = 2e-3
 _IDLE_WORKERS = 16
@@ -57,7 +56,6 @@ class Pump:
         self._handshake: Handshake | None = None
         self._poller = select.poll()
         self._turn_due = 0.0
-        self._may_linger = len(os.sched_getaffinity(0)) > 1
 
     async def run(self) -> None:
         lowlevel = SimpleNamespace(**vars(trio.lowlevel) | {"wait_readable": self._greet})
@@ -83,17 +81,13 @@ class Pump:
         await self._next_request(session)
 
     async def _next_request(self, session: int) -> None:
-        poll = self._poller.poll
-        now = perf_counter()
-        if now > self._turn_due or self.handlers:
+        if self.handlers or perf_counter() > self._turn_due:
             await trio.lowlevel.checkpoint()
-            now = perf_counter()
-            self._turn_due = now + _TURN
-        give_up = now + _LINGER if self._may_linger and not self.handlers else 0
-        while not poll(0):
-            if perf_counter() > give_up:
-                await trio.lowlevel.wait_readable(session)
-                self._turn_due = perf_counter() + _TURN
+            self._turn_due = perf_counter() + _TURN
+        # A program's next request usually follows its last reply at once.
+        if not (self._poller.poll(0) if self.handlers else ready_soon(self._poller)):
+            await trio.lowlevel.wait_readable(session)
+            self._turn_due = perf_counter() + _TURN
 
 
 @asynccontextmanager

@@ -16,6 +16,7 @@ from .survey import Survey
 from .view import View
 
 _COMMIT = b"commit refs/heads/%s\ncommitter - <-> 0 +0000\ndata 0\n"
+_THROWAWAY = ("-c", "pack.compression=0", "-c", "fastimport.unpackLimit=0", "-c", "core.fsync=none")
 
 
 async def write_patch(survey: Survey, scratch: Path, into: IO[bytes]) -> None:
@@ -49,7 +50,7 @@ async def write_patch(survey: Survey, scratch: Path, into: IO[bytes]) -> None:
                 await _feed(feed, view, *entry)
         feed.seek(0)
         await _git(folder, "init", "--quiet", "--bare", "--template=")
-        await _git(folder, "-c", "fastimport.unpackLimit=0", "fast-import", "--quiet", stdin=feed)
+        await _git(folder, "fast-import", "--quiet", "--depth=0", stdin=feed)
         await _git(folder, "diff-tree", *patch_options(renames), "old", "new", stdout=into)
 
 
@@ -69,7 +70,7 @@ async def _git(
 ) -> None:
     environment = ISOLATED_ENVIRONMENT | {"PATH": os.environ.get("PATH", os.defpath), "GIT_DIR": folder}
     done = await trio.run_process(
-        ["git", "-c", "pack.compression=0", *arguments],
+        ["git", *_THROWAWAY, *arguments],
         stdin=stdin or subprocess.DEVNULL,
         stdout=stdout or subprocess.DEVNULL,
         capture_stderr=True,

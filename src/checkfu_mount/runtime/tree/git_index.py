@@ -15,6 +15,8 @@ _ENTRY = struct.Struct(">10I20sH")
 _STAT = struct.Struct(">9I")
 _U32 = 0xFFFFFFFF
 _STATUS_FLAGS = 6  # DIR_SHOW_OTHER_DIRECTORIES | DIR_HIDE_EMPTY_DIRECTORIES, as plain `git status` uses
+# On finding a `.gitignore` that it did not know of, Git lists every folder below it, once.
+_RELISTED = 32
 
 
 def build(manifest: Manifest, stamp: Stamp, worktree: bytes, token: bytes | None) -> bytes:
@@ -22,6 +24,7 @@ def build(manifest: Manifest, stamp: Stamp, worktree: bytes, token: bytes | None
     entries: list[bytes] = []
     trees: list[bytes] = []
     folders: list[tuple[int, int]] = []
+    unread: set[int] = set()
     names, modes, time = manifest.names, manifest.modes, stamp.seconds
 
     def visit(folder: int, prefix: bytes) -> None:
@@ -47,9 +50,11 @@ def build(manifest: Manifest, stamp: Stamp, worktree: bytes, token: bytes | None
             subfolders,
             manifest.oid(folder),
         )
+        if token is not None and folder != ROOT and len(folders) - place <= _RELISTED:
+            unread.add(folder)
 
     visit(ROOT, b"")
-    extensions = {b"TREE": b"".join(trees), b"UNTR": _untracked(manifest, stamp, worktree, folders)}
+    extensions = {b"TREE": b"".join(trees), b"UNTR": _untracked(manifest, stamp, worktree, folders, unread)}
     if token is not None:
         nothing_dirty = _bitmap([])
         extensions[b"FSMN"] = struct.pack(">I", 2) + token + b"\0" + _sized(nothing_dirty)
@@ -58,10 +63,21 @@ def build(manifest: Manifest, stamp: Stamp, worktree: bytes, token: bytes | None
     return body + hashlib.sha1(body).digest()
 
 
-def _untracked(manifest: Manifest, stamp: Stamp, worktree: bytes, folders: list[tuple[int, int]]) -> bytes:
+def _untracked(
+    manifest: Manifest, stamp: Stamp, worktree: bytes, folders: list[tuple[int, int]], unread: set[int]
+) -> bytes:
+    """Git reads each `.gitignore` that it knows of at every run, so those of `unread` folders are left out.
+
+    Rules matter only to a folder that is listed again. When the monitor reports a path, Git lists every
+    folder above it again, and finds their rules. Without the monitor it does so for want of stat data.
+    """
     place = b"Location %s, system Linux\0" % worktree
     ignores = [manifest.child(folder, b".gitignore") for folder, _ in folders]
     ignores = [None if index is None or manifest.modes[index] == Mode.FOLDER else index for index in ignores]
+    unread = {folder for (folder, _), index in zip(folders, ignores, strict=True) if index} & unread
+    ignores = [
+        None if folder in unread else index for (folder, _), index in zip(folders, ignores, strict=True)
+    ]
     time = stamp.seconds
     return b"".join(
         [
@@ -73,7 +89,11 @@ def _untracked(manifest: Manifest, stamp: Stamp, worktree: bytes, folders: list[
             *(b"\0" + _varint(inside) + manifest.names[folder] + b"\0" for folder, inside in folders),
             _bitmap([True] * len(folders)) + _bitmap([]) + _bitmap([index is not None for index in ignores]),
             *(
-                _STAT.pack(time, 0, time, 0, 0, (stamp.first_inode + folder) & _U32, *stamp[:2], FOLDER_SIZE)
+                bytes(_STAT.size)
+                if folder in unread
+                else _STAT.pack(
+                    time, 0, time, 0, 0, (stamp.first_inode + folder) & _U32, *stamp[:2], FOLDER_SIZE
+                )
                 for folder, _ in folders
             ),
             *(manifest.oid(index) for index in ignores if index is not None),

@@ -45,8 +45,15 @@ _CONFIG = b"""\
 \tname = checkfu-mount
 \temail = checkfu-mount@localhost
 """
+# Recent versions of Git take any FUSE mount for a network's, where they refuse a monitor unless told.
 _HOOK = (
-    b'\tfsmonitor = "f() { cat .git/%s/$2 2>/dev/null; }; f"\n\tfsmonitorHookVersion = 2\n' % _MONITOR_NAME
+    b"""\
+\tfsmonitor = "f() { cat .git/%s/$2 2>/dev/null; }; f"
+\tfsmonitorHookVersion = 2
+[fsmonitor]
+\tallowRemote = true
+"""
+    % _MONITOR_NAME
 )
 
 
