@@ -74,8 +74,9 @@ def cli() -> None:
 
 
 def main() -> None:
-    # httpx would load a command line of its own, which takes as long as ours.
-    sys.modules.setdefault("httpx._main", None)  # type: ignore[arg-type]
+    # httpx would load a command line of its own, and trio, which only the daemon runs. Each is slow to load.
+    for unused in ("httpx._main", "trio"):
+        sys.modules.setdefault(unused, None)  # type: ignore[arg-type]
     try:
         cli(prog_name="checkfu-mount")
     except CheckfuError as error:

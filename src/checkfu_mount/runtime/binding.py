@@ -125,7 +125,7 @@ class Binding:
         folder = handle.node
         await self.gate.enter(False)
         entries = self.names.listing(folder, after)
-        if folder.number >= FIRST_NEW or after >= FIRST_NEW:
+        if not folder.checked or after >= FIRST_NEW:
             return entries
         first = list(islice(entries, 3))
         if not any(2 < entry.position < FIRST_NEW for entry in first):

@@ -1,4 +1,4 @@
-"""Why a filesystem operation can fail. `fuse/adapter.py` holds the one table from these to errno."""
+"""Why a filesystem operation can fail. `fuse/boundary.py` holds the one table from these to errno."""
 
 
 class Refusal(Exception):

@@ -8,7 +8,6 @@ import stat
 from bisect import bisect_left
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
 
 import trio
 
@@ -36,11 +35,13 @@ class _Ignores:
     globs: Globs | None = None
 
 
-class _Place(NamedTuple):
+@dataclass
+class _Place:
     path: bytes
     ignores: _Ignores | None
-    ignored: bool
-    """A folder above is ignored, so only what the version holds counts."""
+    above: "_Place | None"
+    ignored: bool | None = None
+    """For a folder, once something new in it has needed to know."""
 
 
 @dataclass
@@ -59,7 +60,7 @@ class Survey:
         self._old_modes: dict[bytes, int] = {}
         self._deleted_sizes: set[int] = set()
         self._staged: list[bytes] | None = None
-        await self._folder(_Place(b"", None, False), ROOT, self.view.root)
+        await self._folder(_Place(b"", None, None, ignored=False), ROOT, self.view.root)
         await self.identify(only_sizes=self._deleted_sizes)
         paired = pair_renames(self.changes, self._old_modes)
         # A submodule can be moved, but not made.
@@ -92,7 +93,7 @@ class Survey:
         if ignore_file and stat.S_ISREG(ignore_file.mode) and not self.plain_files:
             ignores = _Ignores(place.path, ignore_file, ignores)
         for name, item in found.items():
-            inside = _Place(join(place.path, name), ignores, place.ignored)
+            inside = _Place(join(place.path, name), ignores, place)
             if name == b".git" and not self.plain_files:
                 await self._git_folder(inside.path, item)
             else:
@@ -111,10 +112,8 @@ class Survey:
             return
         is_folder = mode == Mode.FOLDER
         tracked = old_mode is not None and (old_mode == Mode.FOLDER) == is_folder
-        ignored = place.ignored or (
-            now is not None and (is_folder or not tracked) and await self._ignores(place, is_folder)
-        )
-        if now and ignored and not tracked and not await self._is_staged(path, is_folder):
+        ignored = now and not tracked and await self._is_ignored(place, is_folder)
+        if ignored and not await self._is_staged(path, is_folder):
             self._leave(path + b"/" * is_folder, "ignored")
             now, mode, is_folder = None, None, False
             if was is None:
@@ -123,7 +122,7 @@ class Survey:
             return self._leave(path + b"/" * is_folder, "excluded")
         if Mode.FOLDER in (mode, old_mode):
             old_folder = was if old_mode == Mode.FOLDER else None
-            await self._folder(place._replace(ignored=ignored), old_folder, now if is_folder else None)
+            await self._folder(place, old_folder, now if is_folder else None)
         await self._file(path, None if old_mode == Mode.FOLDER else was, None if is_folder else now, mode)
 
     async def _settle_kind(self, path: bytes, was: int | None, now: Item, mode: Mode) -> Mode:
@@ -161,6 +160,13 @@ class Survey:
             self._old_modes[path] = manifest.modes[was]
             self._deleted_sizes.add(manifest.sizes[was])
             self.changes.append(Change(path, "deleted", 0, manifest.oid(was).hex(), 0))
+
+    async def _is_ignored(self, place: _Place, is_folder: bool) -> bool:
+        above = place.above
+        assert above is not None
+        if above.ignored is None:
+            above.ignored = await self._is_ignored(above, True)
+        return above.ignored or await self._ignores(place, is_folder)
 
     async def _ignores(self, place: _Place, is_folder: bool) -> bool:
         rules = place.ignores

@@ -45,7 +45,7 @@ class Frozen(NamedTuple):
     age: int = 0
     """Seconds by which it is younger than the rest of the tree."""
     checked: bool = True
-    """False if its content holds no name or byte of the version."""
+    """False if its content or listing holds no name or byte of the version."""
 
 
 def describe(manifest: Manifest, index: int, first_number: int = 0) -> Frozen:

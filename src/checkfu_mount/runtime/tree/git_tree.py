@@ -99,7 +99,8 @@ class GitTree(FrozenTree):
             if number == self._index_number:
                 return found._replace(size=len(self._index), age=1)
             if number in self._texts:
-                return found._replace(size=len(self._texts[number]), checked=False)
+                found = found._replace(size=len(self._texts[number]))
+            found = found._replace(checked=number in self._fan_bytes)
             return found._replace(parent=ROOT, name=b".git") if number == GIT else found
         if number < _MONITOR:
             fan = self._fan_numbers[self._oid(number)[0]]
