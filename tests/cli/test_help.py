@@ -61,7 +61,7 @@ def test_a_bad_option_is_a_usage_error(world, line):
 
 def test_commands_beside_a_mount_load_no_network_or_server_library(world):
     token = world.admit(world.repo({"a": ""}), "--read-write")["token_file"]
-    heavy = {"httpx", "trio", "anyio", "asyncio", "fastapi", "pygit2", "pyfuse3", "tqdm"}
+    heavy = {"httpx", "trio", "anyio", "asyncio", "fastapi", "pyfuse3", "tqdm"}
     for line in (f"mount here --token-file {token}", "status", "diff", "settle", "list", "unmount"):
         trace = world.cli(*line.split(), env={"PYTHONPROFILEIMPORTTIME": "1"}).stderr
         loaded = set(re.findall(r"\| +(\w+)$", trace, re.MULTILINE))

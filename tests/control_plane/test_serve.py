@@ -17,7 +17,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from checkfu_mount.cli.exits import Exit
 from checkfu_mount.client.control_plane import ControlPlane
 from checkfu_mount.wire.errors import CheckfuError
-from tests.support.server import Server
+from tests.support.server import Server, self_signed
 
 from .api import Api, meanwhile, ok, own_server, refused
 
@@ -81,9 +81,7 @@ def test_a_kill_loses_nothing_acknowledged_and_leaves_nothing_half_made(tmp_path
 
 
 def test_tls_is_served_and_the_client_verifies_it(tmp_path, monkeypatch):
-    cert, key = tmp_path / "cert.pem", tmp_path / "key.pem"
-    command = "openssl req -x509 -newkey ed25519 -nodes -subj /CN=test -addext subjectAltName=IP:127.0.0.1"
-    subprocess.run([*command.split(), "-keyout", key, "-out", cert], check=True, capture_output=True)
+    cert, key = self_signed(tmp_path)
     monkeypatch.setenv("no_proxy", "*")
     with Server(tmp_path / "data", "--tls-cert", cert, "--tls-key", key) as server:
         with pytest.raises(CheckfuError, match="CERTIFICATE_VERIFY_FAILED"):

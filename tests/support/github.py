@@ -119,8 +119,8 @@ class GitHubRepo(HostedRepo):
 class GitHub(LoopbackServer):
     provider = "github"
 
-    def __init__(self, home):
-        super().__init__()
+    def __init__(self, home, tls):
+        super().__init__(tls)
         self._home, self._repos, self._lock = home, {}, threading.Lock()
         self.token, self.reader_token = f"ghp_{secrets.token_hex(18)}", f"ghp_{secrets.token_hex(18)}"
 
@@ -172,6 +172,6 @@ class GitHub(LoopbackServer):
 
 
 @contextmanager
-def running_github():
-    with tempfile.TemporaryDirectory(prefix="github-") as folder, GitHub(Path(folder)) as github:
+def running_github(tls=None):
+    with tempfile.TemporaryDirectory(prefix="github-") as folder, GitHub(Path(folder), tls) as github:
         yield github

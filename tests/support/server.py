@@ -5,6 +5,14 @@ import sys
 from pathlib import Path
 
 
+def self_signed(folder):
+    """A certificate for 127.0.0.1, and its key."""
+    cert, key = folder / "cert.pem", folder / "key.pem"
+    command = "openssl req -x509 -newkey ed25519 -nodes -subj /CN=test -addext subjectAltName=IP:127.0.0.1"
+    subprocess.run([*command.split(), "-keyout", key, "-out", cert], check=True, capture_output=True)
+    return cert, key
+
+
 class Server:
     """`with Server(data, "--lease", "1s") as server:`. Started again, it takes the same port."""
 

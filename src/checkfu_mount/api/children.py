@@ -1,30 +1,20 @@
 """How the daemon and the embedded control plane are started: apart from the terminal, with no secret
 in their command line or environment."""
 
-import os
 import subprocess
 import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-_PASSED_ON = {"PATH", "HOME", "XDG_STATE_HOME", "TMPDIR", "LANG", "LC_ALL", "PYTHONPATH", "NOTIFY_SOCKET"}
-_NETWORK = {
-    "SSL_CERT_FILE",
-    "SSL_CERT_DIR",
-    "GIT_SSL_CAINFO",
-    "HTTPS_PROXY",
-    "https_proxy",
-    "NO_PROXY",
-    "no_proxy",
-}
+from ..wire.environment import inherited
 
 
 def command(module: str, *arguments: object) -> list[str]:
     return [sys.executable, "-P", "-m", module, *map(str, arguments)]
 
 
-def environment() -> dict[str, str]:
-    return {name: value for name, value in os.environ.items() if name in _PASSED_ON | _NETWORK}
+def environment(*more: str) -> dict[str, str]:
+    return inherited("HOME", "XDG_STATE_HOME", "TMPDIR", "LANG", "LC_ALL", *more)
 
 
 def spawn(arguments: list[str], log: Path, descriptors: Sequence[int]) -> "subprocess.Popen[bytes]":
@@ -35,7 +25,7 @@ def spawn(arguments: list[str], log: Path, descriptors: Sequence[int]) -> "subpr
             stdout=file,
             stderr=file,
             pass_fds=descriptors,
-            env={name: value for name, value in environment().items() if name != "NOTIFY_SOCKET"},
+            env=environment(),
             cwd="/",
             start_new_session=True,
         )

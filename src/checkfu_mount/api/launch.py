@@ -122,7 +122,7 @@ class Launch:
             for descriptor in (letter, lock, *(plane.descriptors if plane else ())):
                 os.set_inheritable(descriptor, True)
             command = children.command(_DAEMON, letter)
-            os.execve(command[0], command, children.environment())
+            os.execve(command[0], command, children.environment("NOTIFY_SOCKET"))
 
     @contextmanager
     def _prepared(self) -> Iterator[tuple[int, embedded.EmbeddedPlane | None]]:

@@ -18,6 +18,7 @@ from pydantic import ValidationError
 from ..core.names import printable
 from ..wire.base import API_VERSION, VERSION_HEADER, ErrorEnvelope, Model
 from ..wire.errors import CheckfuError, Code
+from . import tls
 
 M = TypeVar("M", bound=Model)
 T = TypeVar("T")
@@ -54,10 +55,7 @@ class Transport:
             # Imports and writebacks are answered when they finish, which can take minutes.
             "timeout": httpx.Timeout(900, connect=10),
             "limits": _POOL,
-            # Loading the certificate store takes tens of milliseconds that plain HTTP has no use for.
-            "verify": url.scheme == "https" and httpx.create_ssl_context(),
-            # A proxy would take a clear-text token off this machine.
-            "trust_env": url.scheme == "https",
+            **tls.settings_for(str(url)),
         }
         self.http = httpx.AsyncClient(transport=self._local(httpx.AsyncHTTPTransport), **self._settings)
 

@@ -11,10 +11,7 @@ from contextlib import suppress
 from subprocess import PIPE
 from typing import NamedTuple
 
-_INHERITED = (
-    "PATH", "PYTHONPATH", "LD_LIBRARY_PATH", "SSL_CERT_FILE", "SSL_CERT_DIR", "GIT_SSL_CAINFO",
-    "https_proxy", "HTTPS_PROXY", "no_proxy", "NO_PROXY",
-)  # fmt: skip
+from ..wire.environment import inherited
 
 
 class Finished(NamedTuple):
@@ -32,7 +29,6 @@ class Finished(NamedTuple):
 async def run(
     command: Sequence[str], environment: Mapping[str, str], feed: bytes = b"", descriptors: Sequence[int] = ()
 ) -> Finished:
-    inherited = {name: os.environ[name] for name in _INHERITED if name in os.environ}
     # Not a pipe: uvloop raises on writing to one whose reader has already finished.
     with os.fdopen(os.memfd_create("feed"), "w+b") as source:
         source.write(feed)
@@ -42,7 +38,7 @@ async def run(
             stdin=source,
             stdout=PIPE,
             stderr=PIPE,
-            env={**inherited, **environment},
+            env={**inherited(), **environment},
             pass_fds=descriptors,
             cwd="/",
             start_new_session=True,

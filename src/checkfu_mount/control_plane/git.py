@@ -55,6 +55,9 @@ def environment(store: Path, config: Mapping[str, str] = {}) -> dict[str, str]:
         "GIT_NO_REPLACE_OBJECTS": "1",
         "GIT_CONFIG_COUNT": str(len(settings)),
     }
+    # Git's TLS library may not look at this variable, which the rest of the server does.
+    if "SSL_CERT_FILE" in os.environ:
+        variables["GIT_SSL_CAINFO"] = os.environ.get("GIT_SSL_CAINFO", os.environ["SSL_CERT_FILE"])
     for number, (name, value) in enumerate(settings.items()):
         variables |= {f"GIT_CONFIG_KEY_{number}": name, f"GIT_CONFIG_VALUE_{number}": value}
     return variables

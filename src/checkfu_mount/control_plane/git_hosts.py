@@ -46,9 +46,10 @@ async def detect_provider(base_url: str) -> Provider:
         return "github"
     import httpx
 
-    secure = base_url.startswith("https:")
+    from ..client import tls
+
     try:
-        async with httpx.AsyncClient(base_url=base_url, timeout=10, verify=secure, trust_env=secure) as http:
+        async with httpx.AsyncClient(base_url=base_url, timeout=10, **tls.settings_for(base_url)) as http:
             gitea = await http.get("/api/v1/version")
             # A Gitea that demands sign-in refuses the question, in words of its own.
             if re.search(r'^\{"version": ?"\d|"Only signed in user', gitea.text):

@@ -4,11 +4,9 @@ A mount is on disk before it is told anything, so a restarted server knows whose
 The barrier opens when each mount has confirmed, or has had its time and can hold no lease any more.
 """
 
-import asyncio
 import json
 import time
-from collections.abc import Callable, Iterable
-from contextlib import suppress
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Protocol
 
@@ -17,6 +15,7 @@ from ..wire.mount import Cause, Close, Settle
 from ..wire.resources import MountRef, Withdrawal
 from .authority import Authority
 from .database import Database, Row
+from .waiting import Progress
 
 # A mount counts its lease on a clock of its own, which may run a little slow.
 _CLOCK_MARGIN = 1.01
@@ -66,7 +65,7 @@ class Mounts:
         self._db, self._authority, self._barrier_timeout = db, authority, barrier_timeout
         self._started = time.monotonic()
         self._known: dict[tuple[str, str], Mount] = {}
-        self._progress = asyncio.Event()
+        self._progress = Progress()
 
     def connected(self) -> list[Mount]:
         return [mount for mount in self._known.values() if mount.channel]
@@ -115,7 +114,7 @@ class Mounts:
             mount.confirmed = closed
             sql = f"UPDATE mounts SET confirmed = ? {_ONE}"
             self._db.execute_unsynced(sql, json.dumps(closed), mount.run_id, mount.mount_id)
-            self._progressed()
+            self._progress.made()
 
     def depart(self, mount: Mount, state_kept: bool) -> None:
         if state_kept:
@@ -124,7 +123,7 @@ class Mounts:
         else:
             mount.wiped = True
             self._forget(mount)
-        self._progressed()
+        self._progress.made()
 
     def announce(self, subjects: Iterable[str]) -> list["Debt"]:
         """Tell every mount that rests on one of `subjects`. Call it straight after the commit."""
@@ -145,22 +144,12 @@ class Mounts:
 
     async def barrier(self, subject: str, debts: list["Debt"]) -> Withdrawal:
         for debt in debts:
-            await self._wait(debt.is_decided, debt.deadline)
+            await self._progress.until(debt.is_decided, debt.deadline - time.monotonic())
         return Withdrawal(
             id=subject,
             confirmed=[debt.name for debt in debts if debt.paid()],
             unconfirmed=[debt.name for debt in debts if not debt.paid()],
         )
-
-    async def _wait(self, done: Callable[[], bool], deadline: float) -> None:
-        while not done() and (left := deadline - time.monotonic()) > 0:
-            with suppress(TimeoutError):
-                async with asyncio.timeout(left):
-                    await self._progress.wait()
-
-    def _progressed(self) -> None:
-        self._progress.set()
-        self._progress = asyncio.Event()
 
     def _mount(self, row: Row) -> Mount:
         name = (row["run_id"], row["mount_id"])

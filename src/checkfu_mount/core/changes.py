@@ -37,11 +37,19 @@ def digest(changes: Iterable[Change]) -> str:
     return "sha256:" + hashlib.sha256(b"".join(lines)).hexdigest()
 
 
+def removed(changes: Iterable[Change]) -> list[bytes]:
+    return [change.paths[0] for change in changes if change.action in ("deleted", "renamed")]
+
+
+def written(changes: Iterable[Change]) -> list[Change]:
+    return [change for change in changes if change.action != "deleted"]
+
+
 def renames_apply(changes: Sequence[Change]) -> bool:
     """Whether a patch may use renames. To `git apply`, a renamed symlink is still in a folder's way."""
     if not any(change.old_path and change.mode == Mode.SYMLINK for change in changes):
         return True
-    gone = {change.paths[0] for change in changes if change.action in ("deleted", "renamed")}
+    gone = set(removed(changes))
     return all(gone.isdisjoint(ancestors(change.path)) for change in changes)
 
 

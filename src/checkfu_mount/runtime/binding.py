@@ -16,12 +16,10 @@ from .audit import Trail
 from .authority.gate import Gate
 from .overlay.contents import Contents
 from .overlay.namespace import Listed, Namespace
-from .overlay.node import Node
+from .overlay.node import SET_ID, Node
 from .overlay.store import Store
 from .refusals import Exists, ReadOnly
 from .tree.frozen import FIRST_NEW, FrozenTree
-
-_SET_ID = stat.S_ISUID | stat.S_ISGID
 
 
 class Caller(Protocol):
@@ -138,7 +136,7 @@ class Binding:
         await self._may_write()
         if node.lower:
             await self._contents.copy_up(node, node.size, self._may_write)
-        if node.mode & _SET_ID:
+        if node.mode & SET_ID:
             self._drop_set_id(node, handle.caller)
         self._changed(None if handle.has_written else handle.caller, "write", node)
         handle.has_written = True
@@ -246,4 +244,4 @@ class Binding:
     def _drop_set_id(node: Node, caller: Caller) -> None:
         """The kernel leaves this to the filesystem for direct writes and truncating opens."""
         if caller.uid != 0:
-            node.mode &= ~(_SET_ID if node.mode & stat.S_IXGRP else stat.S_ISUID)
+            node.mode &= ~(SET_ID if node.mode & stat.S_IXGRP else stat.S_ISUID)

@@ -7,7 +7,7 @@ carries or that its own paths already held, and applying it displaces no path th
 from collections.abc import Iterator, Sequence
 
 from ...core import bounds, git, names
-from ...core.changes import Change
+from ...core.changes import Change, removed, written
 from ...core.errors import Malformed
 from ...core.git import Mode
 from ...core.globs import Globs
@@ -21,14 +21,6 @@ _CONTENT = (Mode.FILE, Mode.EXECUTABLE, Mode.SYMLINK)
 
 def _refusal(path: bytes, reason: str) -> Malformed:
     return Malformed(f"'{names.to_text(path)}' {reason}")
-
-
-def removed(changes: Sequence[Change]) -> list[bytes]:
-    return [change.paths[0] for change in changes if change.action in ("deleted", "renamed")]
-
-
-def written(changes: Sequence[Change]) -> list[Change]:
-    return [change for change in changes if change.action != "deleted"]
 
 
 def well_formed(changes: Sequence[Change]) -> None:

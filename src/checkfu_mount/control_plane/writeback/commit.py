@@ -12,7 +12,7 @@ from pathlib import Path
 
 from pydantic import TypeAdapter
 
-from ...core.changes import Change, renames_apply
+from ...core.changes import Change, removed, renames_apply, written
 from ...core.errors import Malformed
 from ...core.git import patch_options, quote
 from ...wire.durable import sync
@@ -45,11 +45,8 @@ async def build(
     commands = [
         b"commit %s\nmark :1\ncommitter %s %d +0000" % (_REF, _AUTHOR, when),
         b"data %d\n%s\nfrom %s" % (len(text), text, base.encode()),
-        *(b"D " + quote(path) for path in checks.removed(changes)),
-        *(
-            b"M %o %s %s" % (each.mode, each.oid.encode(), quote(each.path))
-            for each in checks.written(changes)
-        ),
+        *(b"D " + quote(path) for path in removed(changes)),
+        *(b"M %o %s %s" % (each.mode, each.oid.encode(), quote(each.path)) for each in written(changes)),
         b"\nget-mark :1\ndone\n",
     ]
     commit = await _git(folder, "fast-import", "--quiet", "--done", feed=b"\n".join(commands))
@@ -81,7 +78,7 @@ async def write_patch(folder: Path, commit: str, into: Path) -> None:
 async def _store_content(folder: Path, changes: Sequence[Change], upload: Upload) -> None:
     (incoming := folder / "incoming").mkdir()
     files = []
-    for number, change in enumerate(checks.written(changes)):
+    for number, change in enumerate(written(changes)):
         if change.size or change.oid == checks.EMPTY:
             with (path := incoming / str(number)).open("wb") as file:
                 await upload.save(change, file)

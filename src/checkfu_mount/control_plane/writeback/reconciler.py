@@ -10,6 +10,7 @@ from contextlib import suppress
 
 from ...wire.settlement import Outcome
 from ..plane import Plane
+from ..waiting import Progress
 from . import claims
 from .claims import Claim, Writeback
 from .states import Event, Phase
@@ -25,7 +26,7 @@ class Reconciler:
     def __init__(self, plane: Plane) -> None:
         self._plane = plane
         self._tasks: dict[str, tuple[asyncio.Task[None], asyncio.Event]] = {}
-        self._progress = asyncio.Event()
+        self._progress = Progress()
 
     async def run_forever(self) -> None:
         for binding_id in self._plane.db.column(_UNFINISHED):
@@ -59,10 +60,9 @@ class Reconciler:
 
     async def wait(self, binding_id: str, seconds: float) -> None:
         """Until the binding's receipt is no longer pending, or `seconds` have passed."""
-        with suppress(TimeoutError):
-            async with asyncio.timeout(seconds):
-                while claims.require(self._plane, binding_id).receipt.outcome is Outcome.PENDING:
-                    await self._progress.wait()
+        await self._progress.until(
+            lambda: claims.require(self._plane, binding_id).receipt.outcome is not Outcome.PENDING, seconds
+        )
 
     async def _drive(self, binding_id: str, nudge: asyncio.Event) -> None:
         looked_at = 0.0
@@ -80,7 +80,7 @@ class Reconciler:
                 looked_at = time.time()
         finally:
             del self._tasks[binding_id]
-            self._progressed()
+            self._progress.made()
 
     def _is_over(self, claim: Claim, writeback: Writeback) -> bool:
         # A Run never gets its authority back, so only a retry through another could look again.
@@ -98,11 +98,7 @@ class Reconciler:
                 "a writeback's progress could not be stored", extra={"binding_id": claim.binding_id}
             )
             await asyncio.sleep(_AFTER_A_FAULT)
-        self._progressed()
-
-    def _progressed(self) -> None:
-        self._progress.set()
-        self._progress = asyncio.Event()
+        self._progress.made()
 
 
 def _due(writeback: Writeback, looked_at: float) -> float:

@@ -5,7 +5,6 @@ error only if the bytes have the Git id that their change claims.
 """
 
 import asyncio
-import hashlib
 from collections.abc import AsyncIterator, Callable
 from typing import IO
 
@@ -39,7 +38,7 @@ class Upload:
 
     async def save(self, change: changes.Change, into: IO[bytes]) -> None:
         left = change.size
-        digest = hashlib.sha1(git.object_header(b"blob", left))
+        digest = git.blob_hasher(left)
         while left:
             if not self._buffer and not await self._fill():
                 raise Malformed(f"the request ends inside the content of '{to_text(change.path)}'")

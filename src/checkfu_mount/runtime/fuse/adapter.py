@@ -18,7 +18,7 @@ from pyfuse3 import EntryAttributes, FileHandleT, FileInfo, InodeT, ModeT, Reque
 from ...core.limits import KIB, MIB, NAME_BYTES
 from ..binding import Attributes, Binding, Handle
 from ..layout import Layout
-from ..overlay.node import Node
+from ..overlay.node import DISK_BLOCK, SET_ID, Node, on_disk
 from ..refusals import AcrossBindings, Denied, InDoubt, Unsupported
 from .boundary import translate
 from .caches import KernelCaches
@@ -29,8 +29,6 @@ R = TypeVar("R")
 Handler = Callable[Concatenate["Adapter", P], Coroutine[Any, Any, R]]
 
 _BY_HANDLE = {"read", "write", "readdir", "fsync"}
-_BLOCK = 4096
-_SET_ID = stat.S_ISUID | stat.S_ISGID
 
 
 def handler(method: Handler[P, R]) -> Handler[P, R]:
@@ -248,9 +246,9 @@ class Adapter(pyfuse3.Operations):
     @handler
     async def statfs(self, ctx: RequestContext) -> pyfuse3.StatvfsData:
         quota, found = self._layout.quota, pyfuse3.StatvfsData()
-        found.f_bsize = found.f_frsize = _BLOCK
-        found.f_blocks, found.f_files = quota.bytes // _BLOCK, quota.inodes
-        found.f_bfree = found.f_bavail = max(quota.bytes - quota.used_bytes, 0) // _BLOCK
+        found.f_bsize = found.f_frsize = DISK_BLOCK
+        found.f_blocks, found.f_files = quota.bytes // DISK_BLOCK, quota.inodes
+        found.f_bfree = found.f_bavail = max(quota.bytes - quota.used_bytes, 0) // DISK_BLOCK
         found.f_ffree = found.f_favail = max(quota.inodes - quota.used_inodes, 0)
         found.f_namemax = NAME_BYTES
         return found
@@ -285,14 +283,12 @@ def _attributes(binding: Binding, node: Node) -> EntryAttributes:
     found.st_size = size = node.size
     found.st_rdev = node.device
     found.st_atime_ns, found.st_mtime_ns, found.st_ctime_ns = node.atime, node.mtime, node.ctime
-    found.st_blocks = (
-        -(-size // _BLOCK) * _BLOCK if node.lower or stat.S_ISDIR(mode) else node.allocated
-    ) // 512
+    found.st_blocks = (on_disk(size) if node.lower or stat.S_ISDIR(mode) else node.allocated) // 512
     # Programs size their reads by this, and fewer reads are fewer checks.
     found.st_blksize = MIB if size > MIB else 128 * KIB
     found.entry_timeout = seconds = binding.gate.cache_seconds()
     # A write may clear these bits without the kernel knowing.
-    found.attr_timeout = 0 if mode & _SET_ID and stat.S_ISREG(mode) else seconds
+    found.attr_timeout = 0 if mode & SET_ID and stat.S_ISREG(mode) else seconds
     return found
 
 

@@ -13,10 +13,8 @@ import trio
 
 from ...wire import durable
 from ..tree.frozen import FrozenTree
-from .node import Node
+from .node import DISK_BLOCK, Node, on_disk
 from .store import Store
-
-_BLOCK = 4096
 
 
 class Contents:
@@ -47,9 +45,9 @@ class Contents:
     def write(self, node: Node, offset: int, data: bytes) -> int:
         end = offset + len(data)
         if node.allocated >= node.size and offset <= node.size:
-            growth = _rounded(end) - node.allocated
+            growth = on_disk(end) - node.allocated
         else:
-            growth = _rounded(end) - offset // _BLOCK * _BLOCK
+            growth = on_disk(end) - offset // DISK_BLOCK * DISK_BLOCK
         self._store.require_room(growth)
         descriptor = self._store.files.descriptor(node.number)
         try:
@@ -83,7 +81,7 @@ class Contents:
 
     async def _copy(self, node: Node, size: int, leave: Callable[[], Awaitable[None]]) -> None:
         store = self._store
-        reserved = _rounded(size)
+        reserved = on_disk(size)
         store.require_room(reserved)
         store.used_bytes += reserved
         draft = store.files.folder / f"{node.number}.new"
@@ -111,7 +109,3 @@ class Contents:
         node.mtime = node.ctime = time.time_ns()
         self._store.charge(node, found.st_blocks * 512)
         self._store.save(node)
-
-
-def _rounded(size: int) -> int:
-    return -(-size // _BLOCK) * _BLOCK

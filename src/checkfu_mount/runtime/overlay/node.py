@@ -1,7 +1,15 @@
 """An inode of a binding: a frozen entry, changed or not, or something that the sandbox made."""
 
+import stat
 from dataclasses import dataclass, fields
 from operator import attrgetter
+
+SET_ID = stat.S_ISUID | stat.S_ISGID
+DISK_BLOCK = 4096
+
+
+def on_disk(size: int) -> int:
+    return -(-size // DISK_BLOCK) * DISK_BLOCK
 
 
 @dataclass(slots=True, eq=False)

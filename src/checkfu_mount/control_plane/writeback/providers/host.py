@@ -6,7 +6,6 @@ Redirects are not followed, so the token goes nowhere else, and it is cut from w
 
 import asyncio
 import base64
-import functools
 import json
 import time
 from typing import Any, NamedTuple
@@ -14,6 +13,7 @@ from typing import Any, NamedTuple
 import httpx
 
 from .... import __version__
+from ....client import tls
 from ....core.limits import MIB
 from ....core.names import printable
 from ...git import Remote
@@ -63,19 +63,14 @@ class Reply(NamedTuple):
     has_next_page: bool
 
 
-_certificates = functools.cache(httpx.create_ssl_context)
-
-
 async def request(remote: Remote, method: str, url: str, headers: dict[str, str], **options: Any) -> Reply:
-    secure = url.startswith("https:")
     content = bytearray()
     try:
         # A connection of its own: on a reused one, a failure to send looks like a lost answer.
         async with httpx.AsyncClient(
             headers={"User-Agent": f"checkfu-mount/{__version__}", **headers},
             timeout=httpx.Timeout(60, connect=10),
-            verify=_certificates() if secure else False,
-            trust_env=secure,
+            **tls.settings_for(url),
         ) as client:
             async with asyncio.timeout(REQUEST_SECONDS):
                 async with client.stream(method, url, **options) as response:
