@@ -39,7 +39,8 @@ SCRIPTS = {
         echo "{len(STRESSORS.split())} stressors, failed:${{failed:- none}}"
     """,
     "dbench": """
-        dbench --directory=. --timelimit=10 2 > report; cat report >&2
+        # It takes a machine's first semaphore, whose id is 0, for a failure.
+        dbench --directory=. --timelimit=10 2 | grep -v 'barrier semaphore' > report; cat report >&2
         grep -q ^Throughput report; echo "2 clients, $(grep -ciE 'error|failed' report) errors"
     """,
     "python": """

@@ -2,7 +2,7 @@ import os
 import subprocess
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from checkfu_mount.core.git import ISOLATED_ENVIRONMENT
@@ -28,6 +28,7 @@ def repo(tmp_path_factory):
 
 
 @settings(max_examples=settings().max_examples * 4)
+@example(rules=b"**\\/**")
 @given(rules=st.lists(lines, min_size=1, max_size=4).map(b"\n".join))
 def test_ignore_rules_mean_what_they_do_to_git(repo, rules):
     (repo / ".gitignore").write_bytes(rules)

@@ -77,18 +77,25 @@ def _rule(pattern: bytes) -> _Rule:
 def _translate(pattern: bytes) -> bytes:
     names: list[list[bytes]] = [[]]
     for token in _TOKEN.findall(pattern):
-        if token in (b"/", b"\\/"):
+        if token == b"\\/" and _spans_folders(names[-1]):
+            # Only before a plain slash does it also match no folder at all.
+            names[-1:] = [[b"*"], [b"**"], []]
+        elif token in (b"/", b"\\/"):
             names.append([])
         else:
             names[-1].append(token)
     runs = [b""]
     for position, tokens in enumerate(names, 1):
         last = position == len(names)
-        if len(tokens) == 1 and tokens[0].startswith(b"**"):
+        if _spans_folders(tokens):
             runs.append(rb"[^/]+\Z" if last else b"")
         else:
             runs[-1] += _name(tokens) + (rb"\Z" if last else b"/")
     return _first_fit(runs, gap=rb"(?:[^/]*+/)*?")
+
+
+def _spans_folders(tokens: list[bytes]) -> bool:
+    return len(tokens) == 1 and tokens[0].startswith(b"**")
 
 
 def _name(tokens: list[bytes]) -> bytes:

@@ -81,7 +81,9 @@ class Twins(RuleBasedStateMachine):
         self.since_remount = 0
 
     def on_paths(self, call, *chosen):
-        native, mounted = (outcome(call, *(root / self.path(one) for one in chosen)) for root in self.roots)
+        # Chosen once, since the native call can change where a choice leads.
+        named = list(map(self.path, chosen))
+        native, mounted = (outcome(call, *(root / path for path in named)) for root in self.roots)
         assert mounted == native
 
     def on_handle(self, call, which):
@@ -100,7 +102,8 @@ class Twins(RuleBasedStateMachine):
     @rule(path=paths, flags=opening, content=data, keep=st.booleans())
     def open_and_write(self, path, flags, content, keep):
         flags |= os.O_RDWR | os.O_NONBLOCK
-        native, mounted = (outcome(os.open, root / self.path(path), flags, 0o644) for root in self.roots)
+        path = self.path(path)
+        native, mounted = (outcome(os.open, root / path, flags, 0o644) for root in self.roots)
         if isinstance(native, str) or isinstance(mounted, str):
             assert mounted == native
             return
