@@ -38,10 +38,10 @@ def audit(arena, rounds):
     """What the audit trail costs where it has most to record."""
     flags = (["--audit"], ["--no-audit"])
     writable = [partial(arena.ours, "700", "--read-write", mount_options=flag) for flag in flags]
-    ours, bare = medians(rounds + 2, *(partial(_unpack, each) for each in writable))
+    ours, bare = medians(3 * rounds, *(partial(_unpack, each) for each in writable))
     yield Row("Untar 7k files and `rm -rf`, audited", ours, "`--no-audit`", bare, 1 / 1.05)
     readable = [partial(arena.ours, "7k", mount_options=flag) for flag in flags]
-    (ours,), (bare,) = medians(rounds + 2, *(partial(reading.searches, "7k", each) for each in readable))
+    (ours,), (bare,) = medians(3 * rounds, *(partial(reading.searches, "7k", each) for each in readable))
     yield Row("Cold `rg`, 7k files, default checks, audited", ours, "`--no-audit`", bare, 1 / 1.05)
 
 

@@ -1,5 +1,17 @@
-"""`python -m checkfu_mount` is the `checkfu-mount` command."""
+"""The `checkfu-mount` command."""
 
-from .cli.main import main
+import sys
 
-main()
+
+def main() -> None:
+    if sys.argv[1:2] == ["mount"] and "--foreground" not in sys.argv:
+        from .api.children import BlankDaemon
+
+        BlankDaemon.start_ahead()
+    from .cli.main import main
+
+    main()
+
+
+if __name__ == "__main__":
+    main()

@@ -1,12 +1,18 @@
 """How the daemon and the embedded control plane are started: apart from the terminal, with no secret
 in their command line or environment."""
 
+import atexit
+import socket
 import subprocess
 import sys
 from collections.abc import Sequence
-from pathlib import Path
+from typing import IO
 
 from ..wire.environment import inherited
+
+DAEMON = "checkfu_mount.cli.daemon"
+
+_spares: list["BlankDaemon"] = []
 
 
 def command(module: str, *arguments: object) -> list[str]:
@@ -17,20 +23,43 @@ def environment(*more: str) -> dict[str, str]:
     return inherited("HOME", "XDG_STATE_HOME", "TMPDIR", "LANG", "LC_ALL", *more)
 
 
-def spawn(arguments: list[str], log: Path, descriptors: Sequence[int]) -> "subprocess.Popen[bytes]":
-    with log.open("ab") as file:
-        return subprocess.Popen(
-            arguments,
-            stdin=subprocess.DEVNULL,
-            stdout=file,
-            stderr=file,
-            pass_fds=descriptors,
-            env=environment(),
-            cwd="/",
-            start_new_session=True,
-        )
+def spawn(arguments: list[str], log: IO[bytes] | int, shared: Sequence[int]) -> "subprocess.Popen[bytes]":
+    return subprocess.Popen(
+        arguments,
+        stdin=subprocess.DEVNULL,
+        stdout=log,
+        stderr=log,
+        pass_fds=shared,
+        env=environment(),
+        cwd="/",
+        start_new_session=True,
+    )
 
 
-def last_words(log: Path) -> str:
-    lines = log.read_text(errors="replace").splitlines() if log.exists() else []
-    return lines[-1][:500] if lines else "it gave no reason"
+def last_words(said: bytes) -> str:
+    return said.strip().rpartition(b"\n")[2][:500].decode(errors="replace") or "it gave no reason"
+
+
+class BlankDaemon:
+    """A daemon that loads its modules, which is most of its start, then waits on `line` for orders."""
+
+    def __init__(self) -> None:
+        self.line, theirs = socket.socketpair()
+        with theirs:
+            self.process = spawn(command(DAEMON, theirs.fileno()), theirs.fileno(), [theirs.fileno()])
+
+    @classmethod
+    def start_ahead(cls) -> None:
+        """Have one loading while this process loads its own modules."""
+        _spares.append(cls())
+        atexit.register(_dismiss_spares)
+
+    @classmethod
+    def take(cls) -> "BlankDaemon":
+        return _spares.pop() if _spares else cls()
+
+
+def _dismiss_spares() -> None:
+    for spare in _spares:
+        with spare.line, spare.process:
+            spare.process.kill()

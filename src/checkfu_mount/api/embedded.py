@@ -47,7 +47,8 @@ class EmbeddedPlane:
             # Only its owner can reach it, and a linked work tree may keep its objects anywhere.
             arguments += ["--local-repos", "/"]
             command = children.command("checkfu_mount", "serve", *arguments)
-            self.process = children.spawn(command, self._log, [listener.fileno(), theirs])
+            with self._log.open("ab") as log:
+                self.process = children.spawn(command, log, [listener.fileno(), theirs])
         self.descriptors = (lifeline, os.pidfd_open(self.process.pid))
 
     def admit(self, terms: Terms, session_id: str | None, progress: Progress) -> str:
@@ -70,7 +71,7 @@ class EmbeddedPlane:
             async with ControlPlane(base_url(self._state), "none") as plane, plane.stream("GET", "/healthz"):
                 pass
         except CheckfuError as error:
-            reason = children.last_words(self._log)
+            reason = children.last_words(self._log.read_bytes())
             raise CheckfuError(Code.MACHINE, f"the embedded control plane did not start: {reason}") from error
         async with ControlPlane(base_url(self._state), api_key(self._state)) as plane:
             if session_id is None:

@@ -6,17 +6,18 @@ The daemon is a process of its own: one process can hold one mount, and must nev
 import dataclasses
 import json
 import os
+import socket
 import subprocess
 import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import IO, Any, NoReturn
 
 from ..core.names import MOUNT_ROOT
 from ..runtime import mounts
-from ..runtime.settings import MountOptions, Settings
+from ..runtime.settings import VERDICT, MountOptions
 from ..runtime.state import Record, StateFolder
 from ..wire.errors import CheckfuError, Code
 from . import children, embedded, mountpoints
@@ -25,8 +26,6 @@ from .control import Mount
 from .progress import Progress, silent
 from .sources import Source
 from .terms import Terms
-
-_DAEMON = "checkfu_mount.cli.daemon"
 
 
 @contextmanager
@@ -92,23 +91,12 @@ class Launch:
 
     def start(self, owner_fd: int | None = None) -> Mount:
         """Return once the mount is usable."""
-        with self._prepared() as (lock, plane), ExitStack() as ours:
-            inbox, outbox = os.pipe()
-            verdict, ready = os.pipe()
-            letter, reply = ours.enter_context(open(outbox, "wb")), ours.enter_context(open(verdict, "rb"))
-            shared = [inbox, ready, lock, *(plane.descriptors if plane else ()), *filter(None, [owner_fd])]
-            # Started now, so that it loads its modules while the sources are imported.
-            with open(inbox), open(ready, "wb"):
-                self._processes.append(
-                    children.spawn(children.command(_DAEMON, inbox), self.state.log, shared)
-                )
-            letter.write(self._settings(lock, plane, ready_fd=ready, owner_fd=owner_fd))
-            letter.close()
-            outcome = reply.readline()
-            if not outcome:
-                raise CheckfuError(Code.INTERNAL, f"the daemon died: {children.last_words(self.state.log)}")
-            if failure := json.loads(outcome):
-                raise CheckfuError(*failure)
+        with self._prepared() as (lock, plane):
+            daemon = children.BlankDaemon.take()
+            self._processes.append(daemon.process)
+            with daemon.line, daemon.line.makefile("rb") as reply, self.state.log.open("ab") as log:
+                self._order(daemon.line, lock, plane, log=log.fileno(), owner=owner_fd)
+                self._await_verdict(reply)
         if owner_fd is None:
             for process in self._processes:
                 threading.Thread(target=process.wait, daemon=True).start()
@@ -117,12 +105,24 @@ class Launch:
     def become_daemon(self) -> NoReturn:
         """Replace this process, so that what its environment held is gone too."""
         with self._prepared() as (lock, plane):
-            letter = os.memfd_create("settings")
-            os.pwrite(letter, self._settings(lock, plane), 0)
-            for descriptor in (letter, lock, *(plane.descriptors if plane else ())):
-                os.set_inheritable(descriptor, True)
-            command = children.command(_DAEMON, letter)
+            ours, theirs = socket.socketpair()
+            self._order(ours, lock, plane)
+            theirs.set_inheritable(True)
+            command = children.command(children.DAEMON, theirs.fileno())
             os.execve(command[0], command, children.environment("NOTIFY_SOCKET"))
+
+    def _await_verdict(self, reply: IO[bytes]) -> None:
+        """Until it has its log, whatever the daemon prints comes this way too."""
+        said = b""
+        with suppress(ConnectionError):
+            for line in reply:
+                if line.startswith(VERDICT):
+                    if failure := json.loads(line.removeprefix(VERDICT)):
+                        raise CheckfuError(*failure)
+                    return
+                said += line
+        reason = children.last_words(self.state.log.read_bytes() + said)
+        raise CheckfuError(Code.INTERNAL, f"the daemon died: {reason}")
 
     @contextmanager
     def _prepared(self) -> Iterator[tuple[int, embedded.EmbeddedPlane | None]]:
@@ -183,23 +183,28 @@ class Launch:
         state.write(dataclasses.replace(record, mountpoint=str(self.mountpoint), launch=launch))
         state.register()
 
-    def _settings(self, lock: int, plane: embedded.EmbeddedPlane | None, **descriptors: Any) -> bytes:
-        base_url, token = self.base_url or "", self.token or ""
+    def _order(
+        self, line: socket.socket, lock: int, plane: embedded.EmbeddedPlane | None, **more: int | None
+    ) -> None:
+        """Send a daemon its settings, with the descriptors that they name."""
+        base_url, token = self.base_url, self.token
+        descriptors = {"lock": lock} | {name: number for name, number in more.items() if number is not None}
         if plane:
             record = self.state.read() or Record()
             token = plane.admit(self.terms, record.session_id, self.progress)
             base_url = embedded.base_url(self.state)
-        settings = Settings(
-            mountpoint=str(self.mountpoint),
-            state=str(self.state.path),
-            base_url=base_url,
-            token=token,
-            options=self.options,
-            lock_fd=lock,
-            plane_fds=plane.descriptors if plane else None,
-            **descriptors,
-        )
-        return json.dumps(dataclasses.asdict(settings)).encode()
+            descriptors["lifeline"], descriptors["plane"] = plane.descriptors
+        orders = {
+            "mountpoint": str(self.mountpoint),
+            "state": str(self.state.path),
+            "base_url": base_url,
+            "token": token,
+            "options": dataclasses.asdict(self.options),
+            "descriptors": list(descriptors),
+        }
+        # If it has died, its reply says why.
+        with suppress(ConnectionError):
+            socket.send_fds(line, [json.dumps(orders).encode()], list(descriptors.values()))
 
 
 def _remove_folder(path: Path) -> None:

@@ -1,44 +1,56 @@
-"""The daemon's entry point: `python -m checkfu_mount.cli.daemon FD`, which reads its settings from FD."""
+"""The daemon's entry point: `python -m checkfu_mount.cli.daemon FD` takes orders from the socket FD."""
 
 import faulthandler
 import gc
 import json
 import os
 import signal
+import socket
 import sys
 
 
 def main() -> int:
-    # Start-up makes many objects and little garbage, and httpx's own command line is of no use here.
+    # Start-up makes many objects and little garbage, and has no use for httpx's command line or plug-ins.
     gc.disable()
     sys.modules["httpx._main"] = None  # type: ignore[assignment]
+    os.environ["PYDANTIC_DISABLE_PLUGINS"] = "1"
     import trio
 
     from ..core.names import printable
     from ..runtime.control import explain
     from ..runtime.daemon import Daemon
-    from ..runtime.settings import MountOptions, Settings
+    from ..runtime.settings import VERDICT, MountOptions, Settings
     from ..wire import logs, readiness
     from .exits import for_code
 
-    with open(int(sys.argv[1]), "rb") as inbox:
-        letter = inbox.read()
-    if not letter:
+    line = socket.socket(fileno=int(sys.argv[1]))
+    line.set_inheritable(False)
+    orders, received, _, _ = socket.recv_fds(line, 1 << 20, 8)
+    if not orders:
         return 0  # whoever started us has given up
-    fields = json.loads(letter)
-    settings = Settings(**fields | {"options": MountOptions(**fields["options"])})
-    for descriptor in (settings.lock_fd, settings.ready_fd, settings.owner_fd, *(settings.plane_fds or ())):
-        if descriptor is not None:
-            os.set_inheritable(descriptor, False)
+    fields = json.loads(orders)
+    named = dict(zip(fields.pop("descriptors"), received, strict=True))
+    for descriptor in received:
+        os.set_inheritable(descriptor, False)
+    settings = Settings(
+        **fields | {"options": MountOptions(**fields["options"])},
+        lock_fd=named["lock"],
+        owner_fd=named.get("owner"),
+        plane_fds=(named["lifeline"], named["plane"]) if "plane" in named else None,
+    )
+    waiting = []
+    if "log" in named:  # or it is in the foreground, and nobody waits
+        waiting.append(line)
+        for stream in (1, 2):
+            os.dup2(named["log"], stream)
     os.chdir("/")
     os.umask(0o077)
     logs.configure()
     faulthandler.register(signal.SIGUSR1)
-    waiting = [] if settings.ready_fd is None else [settings.ready_fd]
 
     def report(outcome: list[str] | None) -> None:
-        with open(waiting.pop(), "w") as starter:
-            print(json.dumps(outcome), file=starter)
+        with waiting.pop() as starter:
+            starter.sendall(VERDICT + json.dumps(outcome).encode() + b"\n")
 
     def ready() -> None:
         if waiting:

@@ -1,9 +1,12 @@
-"""What a daemon is started with. It travels through a descriptor, never a command line."""
+"""What a daemon is started with. It travels through a socket, never a command line."""
 
 from dataclasses import dataclass, field
 
 from ..core.bounds import LOCAL_PATCH
 from ..core.limits import GIB
+
+VERDICT = b"verdict: "
+"""Starts the daemon's reply. JSON follows: `null` when the mount is usable, or `[code, message]`."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -38,8 +41,6 @@ class Settings:
     options: MountOptions
     lock_fd: int
     """Holds the state folder's lock."""
-    ready_fd: int | None = None
-    """Gets one JSON line: `null` when the mount is usable, or `[code, message]`."""
     owner_fd: int | None = None
     """A pipe whose end means that whoever started the daemon is gone, so it should unmount."""
     plane_fds: tuple[int, int] | None = None
