@@ -115,6 +115,12 @@ def test_only_the_net_change_counts_and_the_rest_is_named(mount):
     assert mounted.unmount() is False
 
 
+def test_a_symlink_moved_into_a_folder_of_its_old_name_can_be_applied(world):
+    mounted = world.mounted({"a": "one", "link": Link("a")})
+    replace(mounted.root, "link/inside", Link("a"))
+    assert exported(mounted, mounted.settle()[0]) == contents(mounted.root)
+
+
 @pytest.mark.parametrize("version", ["2", "3", "4"])
 def test_a_file_added_by_force_is_exported_as_git_would(world, version):
     mounted = world.mounted({".gitignore": "dist/\n*.log\n", "a" * 200: ""})

@@ -2,6 +2,7 @@
 
 import random
 import subprocess
+from pathlib import Path
 
 import pytest
 
@@ -68,6 +69,16 @@ def test_the_first_status_is_clean_and_reads_only_the_top_ignore_rules(world, ac
     assert ("read", ".git/index") in touched
     outside = {entry for entry in touched if not entry[1].startswith(".git/")}
     assert outside == {("read", ".gitignore")}
+
+
+def test_a_recent_git_uses_the_monitor_though_it_takes_fuse_for_a_network(world):
+    # Installed with Gitea, and newer than any distribution's.
+    recent = Path(__file__).parents[3] / ".tools/bin/git"
+    mounted = world.mounted(FILES)
+    (mounted.root / "README.md").write_text("changed")
+    command = [recent, "status", "--porcelain"]
+    done = subprocess.run(command, cwd=mounted.root, env=world.env, capture_output=True, text=True)
+    assert (done.stdout, done.stderr) == (" M README.md\n", "")
 
 
 def test_status_stops_looking_at_everything_soon_after_a_folder_is_renamed(world):
