@@ -72,7 +72,7 @@ def test_the_first_status_is_clean_and_reads_only_the_top_ignore_rules(world, ac
 
 
 def test_a_recent_git_uses_the_monitor_though_it_takes_fuse_for_a_network(world):
-    # Installed with Gitea, and newer than any distribution's.
+    # From conda-forge, so newer than the distribution's.
     recent = Path(__file__).parents[3] / ".tools/bin/git"
     mounted = world.mounted(FILES)
     (mounted.root / "README.md").write_text("changed")
