@@ -1,4 +1,5 @@
 import os
+import re
 import subprocess
 
 import pytest
@@ -15,9 +16,10 @@ FILES = [folder + b"/" + name for folder in FOLDERS for name in NAMES] + NAMES
 PIECES = (
     b"a b d e . / / / * * ** **/ /** ? ! # - ] [ \\ \\* [a-c] [!a] [^b-a] []] [a-] [[:upper:]] [[:x:]] \xff"
 )
-lines = st.lists(st.sampled_from([*PIECES.split(), b" ", b"\\ ", b"\r"]), min_size=1, max_size=5).map(
-    b"".join
-)
+# Older versions of Git, against their manual, let `a**/b` match `ab`.
+STARS_AFTER_A_NAME = re.compile(rb"!?+[^*?\[\\]*[^*?\[\\/]\*\*")
+pieces = st.lists(st.sampled_from([*PIECES.split(), b" ", b"\\ ", b"\r"]), min_size=1, max_size=5)
+lines = pieces.map(b"".join).filter(lambda line: not STARS_AFTER_A_NAME.match(line))
 
 
 @pytest.fixture(scope="module")
