@@ -5,8 +5,8 @@ import mmap
 import os
 import socket
 import stat
+import struct
 import subprocess
-import sys
 import time
 from pathlib import Path
 
@@ -252,12 +252,12 @@ def check_a_range_can_be_copied_in_the_kernel(at):
 
 
 def check_locks_exclude_others_until_released(at):
-    attempt = "import fcntl; fcntl.lockf(0, fcntl.LOCK_EX | fcntl.LOCK_NB, 1, 2)"
+    third_byte = struct.pack("hhqqi4x", fcntl.F_WRLCK, os.SEEK_SET, 2, 1, 0)
     with open(at / "file", "r+b") as one, open(at / "file", "r+b") as other:
 
         def is_free():
-            command = [Path(sys.executable).resolve(), "-ISc", attempt]
-            return subprocess.run(command, stdin=other, capture_output=True).returncode == 0
+            # A lock of this kind belongs to the descriptor, so it contends with this process's own.
+            return outcome(fcntl.fcntl, other, fcntl.F_OFD_SETLK, third_byte) != "EAGAIN"
 
         fcntl.flock(one, fcntl.LOCK_EX)
         assert outcome(fcntl.flock, other, fcntl.LOCK_SH | fcntl.LOCK_NB) == "EAGAIN"
