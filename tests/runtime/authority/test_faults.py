@@ -2,6 +2,7 @@
 
 import mmap
 import os
+import re
 import signal
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -132,6 +133,23 @@ def test_a_read_waits_out_a_restart_and_learns_of_a_revocation_that_it_missed(fr
         api.revoke(api.local["id"])
         fragile.proxy.mend()
         assert [read.result() for read in reads] == ["ok", "EACCES"]
+
+
+def test_the_answer_that_closes_a_binding_does_not_release_the_read_that_asked(stage):
+    # Several, because only an answer that comes within a millisecond is taken inside the read's handler.
+    session, file, places = stage.api.session(), stage.api.file(b"a note"), list("abcdefghijkl")
+    for place in places:
+        stage.api.bind(session, file, place)
+    mounted = stage.mount(session, proxied=True)
+    for place in places:
+        closed = b'{"%s":"session_revoked"}}' % binding_id(mounted, place).encode()
+        with descriptor(mounted.path / place) as opened:
+            assert {os.pread(opened, 6, 0) for _ in range(20)} == {b"a note"}
+            stage.proxy.spoil["channel"] = lambda data, closed=closed: re.sub(
+                rb'(?s)\x81.(\{"t":"answer".*?"closed":)\{\}\}', lambda found: frame(found[1] + closed), data
+            )
+            assert outcome(os.pread, opened, 6, 0) == "EACCES"
+            stage.proxy.mend()
 
 
 def test_content_that_does_not_match_its_digest_is_never_served(stage):
