@@ -1,18 +1,20 @@
 """Ways of touching a mount that say what happened, where the plain call would raise or kill the test."""
 
-import errno
 import os
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from . import syscalls
+
 
 def outcome(action, *arguments):
     """`ok`, or the name of the errno."""
-    try:
+
+    def attempt():
         action(*arguments)
-    except OSError as error:
-        return errno.errorcode[error.errno]
-    return "ok"
+        return "ok"
+
+    return syscalls.outcome(attempt)
 
 
 @contextmanager

@@ -1,12 +1,12 @@
 """Runs that are admitted over plain HTTP, so that each binding can have a mode of its own, and mounted."""
 
-import os
 from itertools import count
 
 from checkfu_mount.core.names import MOUNT_ROOT
 from tests.control_plane.api import ok
 
-IS_ROOT = os.geteuid() == 0
+from .ways import IS_ROOT
+
 MODES = {
     "checked": {},
     "leased": {"leased": True},

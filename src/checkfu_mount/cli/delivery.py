@@ -76,8 +76,8 @@ def _summary(mount: Mount, settlements: Sequence[Settlement], saved: dict[str, P
 
 def _apply_command(patch: Path, kind: str, source: Path | None) -> str:
     command = f"git apply {shlex.quote(str(patch))}"
-    has_files = source is not None and (kind == "folder" or (source / ".git").exists())
-    if source is None or not has_files:
+    # A bare repository has no files to apply it to.
+    if source is None or not (kind == "folder" or (source / ".git").exists()):
         return command
     # Inside another repository's folder, Git would skip every path without a word.
     if kind == "folder" and any((above / ".git").exists() for above in source.parents):

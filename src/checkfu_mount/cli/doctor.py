@@ -116,7 +116,7 @@ def _leftovers() -> Iterator[Finding]:
         again = f"checkfu-mount run --resume {mount.state.id}" if mount.is_run else "mount it again"
         remedy = f"{again}, or: checkfu-mount unmount --discard {mount.state.id}"
         yield Finding("leftover state", "warn", f"{mount.state.path} is not mounted", remedy)
-    problems = list(filter(None, map(StateFolder.problem, StateFolder.all())))
+    problems = StateFolder.problems()
     for problem in problems:
         yield Finding("leftover state", "warn", problem, "upgrade checkfu-mount, or move that folder away")
     if not (idle or problems):

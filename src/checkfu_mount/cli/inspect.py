@@ -31,7 +31,7 @@ def list_command(everything: bool, as_json: bool) -> None:
     Example:
       checkfu-mount list
     """
-    for problem in filter(None, map(StateFolder.problem, StateFolder.all())):
+    for problem in StateFolder.problems():
         output.note(problem)
     rows = [
         {

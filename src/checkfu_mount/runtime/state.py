@@ -76,6 +76,11 @@ class StateFolder:
         return [cls(path.parent) for path in sorted(records, key=_modified)]
 
     @classmethod
+    def problems(cls) -> list[str]:
+        """Why each of this user's folders that cannot be read cannot."""
+        return list(filter(None, map(cls.problem, cls.all())))
+
+    @classmethod
     def default_for(cls, mountpoint: Path) -> "StateFolder":
         """The same mountpoint leads to the same work."""
         return cls(_work() / _short_digest(mountpoint))

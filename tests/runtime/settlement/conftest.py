@@ -1,11 +1,9 @@
-import os
-
 import pytest
 
-NEEDS_ROOT = pytest.mark.skipif(os.geteuid() != 0, reason="the kernel overlay needs root")
+from tests.support.ways import needs_root
 
 
-@pytest.fixture(params=["default", pytest.param("kernel", marks=NEEDS_ROOT)])
+@pytest.fixture(params=["default", pytest.param("kernel", marks=needs_root("mount the kernel overlay"))])
 def mount(request, world):
     """`world.mounted`, once for each overlay."""
 
