@@ -1,10 +1,7 @@
 """Fetching a history from a Git host."""
 
-import os
 import re
-from pathlib import Path
 
-from ..processes import git
 from ..processes.git import Remote
 from ..store import git_import
 from .refs import HEADS, TAGS, Listing, Refs
@@ -13,11 +10,7 @@ from .scratch import Scratch
 
 async def survey(remote: Remote, branch: str | None) -> Listing:
     wanted = ["HEAD", f"{TAGS}*", *([HEADS + branch] if branch else [])]
-    text = git_import.output_of(
-        await git.run(Path(os.devnull), "ls-remote", "--symref", remote.url, *wanted, remote=remote), remote
-    )
-    ids = {name: oid for oid, name in re.findall(r"^([0-9a-f]{40})\t([^\s^]+)$", text, re.M)}
-    targets = {name: target for target, name in re.findall(r"^ref: (\S+)\t(HEAD)$", text, re.M)}
+    ids, _, targets = await git_import.list_refs(remote, *wanted)
     if "HEAD" in targets and "HEAD" in ids:
         ids[targets["HEAD"]] = ids["HEAD"]
     return Listing(ids, targets, is_bare=True)

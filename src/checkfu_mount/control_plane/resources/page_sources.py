@@ -1,16 +1,11 @@
 """A Git source that was given as the address of a page in a browser, made into a repository and a ref."""
 
-import os
-import re
-from pathlib import Path
-
 from ...core import pages
 from ...wire.identity import Key
 from ...wire.resources import FileTreeCreate, GitSource
 from ..access import connections, identity
 from ..plane import Plane
-from ..processes import git
-from ..store.git_import import output_of
+from ..store.git_import import list_refs
 
 
 async def resolved(plane: Plane, key: Key, request: FileTreeCreate) -> FileTreeCreate:
@@ -28,7 +23,7 @@ async def resolved(plane: Plane, key: Key, request: FileTreeCreate) -> FileTreeC
             lambda tx: identity.permission(tx, key, request.acted_as, source.connection_id, page.repository)
         )
         remote = await connections.remote(plane, source)
-        listed = await git.run(Path(os.devnull), "ls-remote", "--heads", "--tags", remote.url, remote=remote)
-        names = set(re.findall(r"\trefs/\w+/(.*)", output_of(listed, remote)))
+        listed = await list_refs(remote, options=("--heads", "--tags"))
+        names = {name.split("/", 2)[-1] for name in listed.ids}
         ref = next((name for name in reversed(page.refs) if name in names), ref)
     return request.model_copy(update={"source": source.model_copy(update={"ref": ref})})

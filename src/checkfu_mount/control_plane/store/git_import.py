@@ -21,6 +21,7 @@ from ..packing import TREE, Packed
 from ..processes import git
 from ..processes.children import Finished
 from ..processes.git import Remote
+from ..processes.remote_refs import RemoteRefs
 from .store import ContentStore
 
 _UNREACHABLE = re.compile(r"unable to access(?!.*error: (30\d|40[0-7]))|RPC failed|early EOF|hung up")
@@ -113,21 +114,17 @@ class Importer:
         remote, ref = self.remote, self.ref
         names = ["HEAD"] if ref in (None, "HEAD") else [f"{_HEADS}{ref}", f"refs/tags/{ref}", f"{ref}"]
         patterns = [*names, *(f"{name}^{{}}" for name in names)]
-        listed = await git.run(
-            Path(os.devnull), "ls-remote", "--symref", remote.url, *patterns, remote=remote
-        )
-        listing = output_of(listed, remote)
-        offered = {name: oid for oid, name in re.findall(r"^(\w+)\t(.*)$", listing, re.M)}
-        wanted = next((name for name in names if name in offered), None)
+        offered = await list_refs(remote, *patterns)
+        wanted = next((name for name in names if name in offered.ids), None)
         if wanted is None and ref and re.fullmatch("[0-9a-f]{40}", ref):
             return Resolved(ref, None, ref)
         if wanted is None:
             raise _no_such_ref(remote, ref)
-        commit = offered.get(f"{wanted}^{{}}", offered[wanted])
+        commit = offered.peeled.get(wanted, offered.ids[wanted])
         if len(commit) != 40:
             raise _other_format(remote, "sha256")
-        if wanted == "HEAD" and (default := re.search(r"^ref: (.*)\tHEAD$", listing, re.M)):
-            wanted = default[1]
+        if wanted == "HEAD":
+            wanted = offered.targets.get(wanted, wanted)
         return Resolved(commit, _branch(wanted), wanted)
 
     async def _resolve_local(self) -> Resolved:
@@ -145,6 +142,11 @@ class Importer:
         if done.status or ".." in name or not re.fullmatch("[0-9a-f]{40}", commit):
             raise _no_such_ref(remote, self.ref)
         return Resolved(commit, _branch(full_name), str(permitted))
+
+
+async def list_refs(remote: Remote, *patterns: str, options: Sequence[str] = ("--symref",)) -> RemoteRefs:
+    listed = await git.run(Path(os.devnull), "ls-remote", *options, remote.url, *patterns, remote=remote)
+    return RemoteRefs.parse(output_of(listed, remote))
 
 
 async def fetch(repository: Path, remote: Remote, most_bytes: int, *arguments: str) -> Finished:

@@ -15,9 +15,11 @@ from pathlib import Path
 from ....core.git import NO_OID
 from ...processes import git
 from ...processes.git import Remote
+from ...processes.remote_refs import RemoteRefs
 from .host import REQUEST_SECONDS, Refused, Unanswered, basic_credential, quote, request
 
 _SERVICE = "git-receive-pack"
+_BRANCH = re.compile("refs/(?:heads|remotes/[^/]+)/(.*)")
 # How far back from a branch's tip a commit is looked for, after the answer to its push was lost.
 _SEARCHED_DEPTH = 200
 
@@ -40,7 +42,8 @@ class PlainGit:
     async def check_not_default(self, branch: str, scratch: Path) -> None:
         """Refuse the default branch, on which a push would skip review. `scratch` is an empty folder."""
         listing = await self._git(scratch, "ls-remote", "--symref", self.remote.url, "HEAD")
-        defaults = re.findall(r"^ref: refs/(?:heads|remotes/[^/]+)/(.*)\t", listing, re.M)
+        targets = RemoteRefs.parse(listing).targets.values()
+        defaults = [found[1] for target in targets if (found := _BRANCH.fullmatch(target))]
         # A clone's HEAD is merely what is checked out, and some hosts do not say where theirs points.
         if self.remote.is_local or not defaults:
             defaults += ["main", "master"]
