@@ -13,6 +13,7 @@ from pathlib import Path
 import trio
 
 from ..client.mount import MountClient
+from ..core.names import below_mount_root
 from ..core.retention import Order
 from ..host import processes
 from ..wire.mount import Hello, RunGrant
@@ -29,6 +30,7 @@ from .fuse.adapter import Adapter
 from .fuse.caches import KernelCaches
 from .fuse.memory import Memory
 from .fuse.mounting import mounted
+from .fuse.origins import Origins
 from .fuse.pump import Pump
 from .fuse.xattrs import AdapterWithXattrs
 from .layout import Layout
@@ -140,7 +142,11 @@ class Daemon:
     async def _mount(self, session: Session, layout: Layout, enforcer: Enforcer) -> Adapter:
         settings = self._settings
         pump = Pump(settings.keeper.take() if settings.takes_over else None)
-        adapter = (AdapterWithXattrs if settings.options.xattrs else Adapter)(layout, self._caches, pump)
+        covered = [member for member in session.members if member.kernel_overlay]
+        places = {member.binding: below_mount_root(member.spec.mount_path) for member in covered}
+        origins = Origins(settings.mountpoint, places, await self._background())
+        kind = AdapterWithXattrs if settings.options.xattrs else Adapter
+        adapter = kind(layout, self._caches, pump, origins)
         self._stack.callback(log.info, "unmounted")
         await self._stack.enter_async_context(mounted(adapter, settings, self._stop))
         self._stack.enter_context(self._caches.connected())

@@ -24,6 +24,7 @@ from .attributes import attributes_of, storable
 from .boundary import translate
 from .caches import KernelCaches
 from .once import Once
+from .origins import Origins
 from .pump import Pump
 
 P = ParamSpec("P")
@@ -53,10 +54,9 @@ def handler(method: Handler[P, R]) -> Handler[P, R]:
 class Adapter(pyfuse3.Operations):
     """Finds the binding that a request is for, calls it, and turns the result into a reply."""
 
-    supports_dot_lookup = False
-
-    def __init__(self, layout: Layout, caches: KernelCaches, pump: Pump) -> None:
+    def __init__(self, layout: Layout, caches: KernelCaches, pump: Pump, origins: Origins) -> None:
         self.pump = pump
+        self.supports_dot_lookup, self._origins = bool(origins.places), origins
         self.calls: Counter[str] = Counter()
         self.errors: Counter[int] = Counter()
         self.layout, self._caches = layout, caches
@@ -84,7 +84,7 @@ class Adapter(pyfuse3.Operations):
     @handler
     async def lookup(self, parent_inode: InodeT, name: bytes, ctx: RequestContext) -> EntryAttributes:
         binding, folder = self._locate(parent_inode)
-        node = await binding.lookup(folder, name)
+        node = await (self._origins.find(binding, folder) if name == b"." else binding.lookup(folder, name))
         if node is None:
             missing = EntryAttributes()
             missing.entry_timeout = binding.gate.cache_seconds()
