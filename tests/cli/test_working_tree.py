@@ -12,6 +12,7 @@ from contextlib import contextmanager
 import pytest
 
 from tests.cli.rig import sh
+from tests.runtime.repository.test_submodules import FILES_ALLOWED, nested
 from tests.support.repos import Link, Script, git, write
 from tests.support.trees import contents
 
@@ -187,6 +188,24 @@ def test_what_cannot_start_from_a_working_tree_says_why(world):
         world, repo, f"git rm -q --cached a; printf '100644 {oid} 2\\ta\\n' | git update-index --index-info"
     )
     assert "'a' has a merge conflict" in world.cli("run", repo, "--uncommitted", status=66).stderr
+
+
+def test_changes_inside_submodules_are_refused_by_name_unless_git_is_told_to_ignore_them(world):
+    git(world.folder, *FILES_ALLOWED, "clone", "--quiet", "--recursive", nested(world), "mine")
+    mine = write(world.folder / "mine", {"main.c": "edited\n"})
+    lib, arguments = mine / "vendor/lib", ("run", mine, "--uncommitted", *sh("cat main.c vendor/lib/lib.c"))
+    git(lib, "config", "core.fsmonitor", f"touch {world.folder}/ran; false")
+    write(mine, {".git/modules/vendor/lib/info/exclude": "*.o\n", "vendor/lib/built.o": ""})
+    os.utime(lib / "same", (1, 1))
+    before = snapshot(mine)
+    assert (world.cli(*arguments).stdout, snapshot(mine)) == ("edited\ntwo\n", before)
+    write(lib, {"lib.c": "edited\n", "inner/new": ""})
+    assert "inside a submodule: vendor/lib, vendor/lib/inner." in world.cli(*arguments, status=66).stderr
+    assert not (world.folder / "ran").exists()
+    on_host(world, lib, "git add lib.c; echo two > lib.c; rm inner/new")
+    assert "inside a submodule: vendor/lib." in world.cli(*arguments, status=66).stderr
+    git(mine, "config", "submodule.vendor/lib.ignore", "dirty")
+    assert world.cli(*arguments).stdout == "edited\ntwo\n"
 
 
 def test_a_folder_of_a_repository_starts_there_and_its_hidden_paths_count_from_there(world):

@@ -16,6 +16,7 @@ from ....core.names import ancestors, to_text
 from ....core.working import Working
 from .. import WORKING, Packed, checkout, commits
 from ..writer import Writer
+from . import submodules
 from .listing import Listing, Settings, Staged
 from .reading import Reader
 
@@ -37,6 +38,8 @@ def pack(
     listing = Listing(writer, Path(top), Path(git_folder), common, asked.settings)
     taking = _Taking(writer, Manifest(encoded, trusted=True), Path(top), listing, asked)
     changed = writer.finish(taking.take(commit), name=WORKING)
+    if asked.uncommitted:
+        submodules.require_unchanged(writer, Path(top), listing, asked.settings)
     digest = hashlib.sha256((packed.manifest_digest + changed.manifest_digest).encode()).hexdigest()
     return packed._replace(manifest_digest=digest)
 

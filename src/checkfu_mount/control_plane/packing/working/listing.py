@@ -6,6 +6,7 @@ filters are run, and nothing of the source is written.
 
 import os
 import shutil
+import tempfile
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -34,11 +35,12 @@ class Settings(NamedTuple):
 
 class Listing:
     def __init__(self, writer: Writer, top: Path, git_folder: Path, common: Path, settings: Settings) -> None:
-        self._writer, self._folder = writer, writer.scratch / "working"
+        self._writer, self._folder = writer, Path(tempfile.mkdtemp(dir=writer.scratch))
+        self.common = common
         self.moved_submodules: list[bytes] = []
         self.objects = self._folder / "objects"
         """Where Git puts the files that it converts."""
-        self.objects.mkdir(parents=True)
+        self.objects.mkdir()
         # With their times, by which Git tells whether it can trust an entry's stat data.
         for path in (*git_folder.glob("sharedindex.*"), *git_folder.glob("index")):
             if not path.is_symlink():
@@ -76,6 +78,16 @@ class Listing:
     def touched(self) -> list[bytes]:
         """The tracked files that may differ from the index, or are gone."""
         return [path for path, *_ in self._raw("diff-files", "--ignore-submodules=dirty")]
+
+    def differs_from(self, commit: str) -> bool:
+        """Whether the index or a tracked file does. What is inside a further submodule does not count."""
+        options = ("-z", "--name-only", "--no-renames", "--ignore-submodules=dirty")
+        return any(self._git("diff", *options, *against) for against in (["--cached", commit], []))
+
+    def gitlinks(self) -> list[bytes]:
+        start = b"%o " % Mode.SUBMODULE
+        lines = self._git("ls-files", "-z", "--stage")
+        return [line.partition(b"\t")[2] for line in lines if line.startswith(start)]
 
     def untracked(self) -> list[bytes]:
         """Those that are not ignored. A repository inside the tree is one path, which ends in `/`."""
