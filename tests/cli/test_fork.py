@@ -16,6 +16,7 @@ from tests.support.ways import needs_root
 from .rig import sh, started
 
 FILES = {"code": "one\n", "pkg/main": "main\n", ".gitignore": "deps/\n*.log\n.env\n"}
+WORKS = ["base", "kept", "live"]
 INSTALL = "mkdir -p deps/lib pkg/deps; echo lib > deps/lib/a; ln deps/lib/a pkg/deps/a; echo two >> code"
 
 
@@ -146,6 +147,60 @@ def test_withdrawing_a_session_reaches_the_forks_of_its_forks(world, withdrawal,
     for name in ("base", "child"):
         refused = world.cli("run", "--from", name, *sh("cat deps/file"), status=None)
         assert (refused.stdout, refused.returncode != 0) == ("", True)
+
+
+def held_anywhere(world, text):
+    return subprocess.run(["grep", "-rl", text, world.folder / "state"], capture_output=True).stdout != b""
+
+
+@pytest.mark.parametrize(("withdrawal", "subject"), [("revoke", "Session"), ("erase", "tree")])
+def test_a_withdrawal_reaches_the_forks_of_work_with_a_control_plane_of_its_own(world, withdrawal, subject):
+    folder = write(world.folder / "repo", {"code": "planted-content\n"})
+    world.cli("mount", "mnt", "--source", folder, "--read-write", "--name", "base")
+    (world.folder / "mnt/repo/copy").write_text("planted-content\n")
+    world.cli("run", "--from", "base", "--name", "middle", "--keep", "--", "true")
+    world.cli("run", "--from", "middle", "--name", "kept", "--keep", "--", "true")
+    wait = sh("cat code; read line; cat code copy")
+    with started(world, "run", "--from", "middle", "--name", "live", "--keep", *wait) as run:
+        assert run.stdout.readline() == "planted-content\n"
+        world.cli("unmount", "--discard", "middle")
+        env, names = plane_of(world, "base"), {state(world, n).read().session_id: n for n in WORKS}
+        target = next(iter(names)) if subject == "Session" else world.json("tree", "list", env=env)[0]["id"]
+        done = world.json(withdrawal, target, env=env)
+        mounts = [sorted(names[each["session_id"]] for each in done[k]) for k in ("confirmed", "unconfirmed")]
+        # Kept work has nothing open to close, but its overlay is erased only when it is next mounted.
+        assert mounts == ([WORKS, []] if withdrawal == "revoke" else [["base", "live"], ["kept"]])
+        for name in ("live", "kept"):
+            assert any(state(world, name).plane.glob("content/shelves/*/*/*")) == (withdrawal == "revoke")
+        out, err = run.communicate("go\n")
+    assert (out, err.count("Permission denied") >= 2) == ("", True)
+    refused = world.cli("run", "--resume", "kept", *sh("cat code copy"), status=None)
+    assert (refused.stdout, refused.returncode != 0) == ("", True)
+
+
+def test_a_fork_with_a_source_on_another_control_plane_is_held_to_its_parent(world):
+    source = world.repo(FILES)
+    world.cli("mount", "mnt", "--source", source, "--read-write", "--name", "base", "--state", "elsewhere")
+    (world.folder / "mnt/repo/.env").write_text("planted-content\n")
+    wait = sh("cat .env; read line; cat .env")
+    with started(world, "run", source, "--from", "base", "--name", "child", "--keep", *wait) as run:
+        assert run.stdout.readline() == "planted-content\n"
+        assert (state(world, "child").read().in_store, held_anywhere(world, "planted-content")) == (
+            True,
+            True,
+        )
+        done = world.json("erase", state(world, "base").read().session_id, env=plane_of(world, "base"))
+        assert (len(done["confirmed"]), held_anywhere(world, "planted-content")) == (2, False)
+        assert run.communicate("go\n")[0] == ""
+
+
+def test_a_fork_with_a_source_expires_no_later_than_its_parent(world):
+    source, terms = world.repo(FILES), api.Terms(read_write=True, retention=600)
+    with (
+        api.mount(world.folder / "mnt", sources=source, terms=terms) as parent,
+        api.fork(parent.state.path, sources=source) as forked,
+    ):
+        assert forked.state.read().expires_at == pytest.approx(parent.state.read().expires_at, abs=30)
 
 
 def test_the_python_api_forks_work_on_a_server(world):

@@ -39,14 +39,14 @@ def may_share(state: StateFolder, sources: Sequence[Source], terms: Terms) -> bo
 
 
 def base_url(state: StateFolder) -> str:
-    return url(_folder(state))
+    return url(folder_of(state))
 
 
 def api_key(state: StateFolder) -> str:
-    return key(_folder(state))
+    return key(folder_of(state))
 
 
-def _folder(state: StateFolder) -> Path:
+def folder_of(state: StateFolder) -> Path:
     return state.store if (record := state.read()) and record.in_store else state.path
 
 
@@ -80,9 +80,10 @@ class Plane(Protocol):
     def let_go(self) -> None: ...
 
 
-class PrivatePlane:
-    def __init__(self, admission: Admission) -> None:
-        self._admission, folder = admission, admission.folder
+class PrivateServer:
+    """The server in a state folder, whose lock the caller holds."""
+
+    def __init__(self, folder: Path) -> None:
         self.base_url = url(folder)
         theirs, lifeline = os.pipe()
         # Listening already, so requests queue while the server starts.
@@ -97,9 +98,6 @@ class PrivatePlane:
             "plane": processes.pidfd_open(self.process.pid),
         }
 
-    def admitted(self, progress: Progress) -> Admitted:
-        return admit(self._admission, progress)
-
     def let_go(self) -> None:
         while self.descriptors:
             os.close(self.descriptors.popitem()[1])
@@ -112,6 +110,15 @@ class PrivatePlane:
         except subprocess.TimeoutExpired:
             self.process.kill()
             self.process.wait()
+
+
+class PrivatePlane(PrivateServer):
+    def __init__(self, admission: Admission) -> None:
+        super().__init__(admission.folder)
+        self._admission = admission
+
+    def admitted(self, progress: Progress) -> Admitted:
+        return admit(self._admission, progress)
 
 
 class SharedPlane:
@@ -168,18 +175,24 @@ def _in_event_loop() -> bool:
     return True
 
 
-async def _admit(asked: Admission, progress: Progress) -> Admitted:
+async def started(folder: Path) -> None:
+    """Returns once the server answers. It writes its key before that."""
     from ..client.control_plane import ControlPlane
-    from .admission import admit
 
-    folder, terms = asked.folder, asked.terms
     try:
-        # The server writes its key before it answers anything.
         async with ControlPlane(url(folder), "none") as plane:
             await plane.wait_for_start()
     except CheckfuError as error:
         reason = children.last_words((folder / "plane.log").read_bytes(), otherwise=error.message)
         raise CheckfuError(Code.MACHINE, f"the embedded control plane did not start: {reason}") from error
+
+
+async def _admit(asked: Admission, progress: Progress) -> Admitted:
+    from ..client.control_plane import ControlPlane
+    from .admission import admit
+
+    folder, terms = asked.folder, asked.terms
+    await started(folder)
     async with ControlPlane(url(folder), key(folder)) as plane:
         parent = await plane.session(asked.fork.parent_session) if asked.fork else None
         session_id = await fork_session(plane, asked.fork) if asked.fork else asked.session_id

@@ -8,7 +8,7 @@ import os
 import time
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 from ..host import durable
@@ -57,6 +57,21 @@ class Fork:
                 Code.NOT_FOUND, f"{parent.label} has no overlay to fork; see `checkfu-mount list`"
             )
         return cls(parent, checkpoint, ignored_only)
+
+    @property
+    def ancestors(self) -> list[str]:
+        record = self.parent.record
+        return [*filter(None, [record.session_id]), *record.forked_from]
+
+    def held_to_retention(self, terms: Terms) -> Terms:
+        """For a fork with sources of its own, whose control plane may not know its parent's retention."""
+        record = self.parent.record
+        left = record.expires_at and max(record.expires_at - time.time(), 1)
+        return replace(
+            terms,
+            zero_retention=terms.zero_retention or record.zero_retention,
+            retention=min(filter(None, (terms.retention, left)), default=None),
+        )
 
     def request(self, in_store: bool) -> ForkRequest | None:
         """For the fork's embedded control plane. None if that one does not know the parent."""

@@ -171,6 +171,8 @@ class Launch:
             on_failure.pop_all()
 
     def _begin(self) -> None:
+        if self.fork and self.fork.ignored_only:
+            self.terms = self.fork.held_to_retention(self.terms)
         earlier = self._earlier_record()
         session_id = earlier.session_id if earlier else None
         # The store's server is asked first, since writing a record means loading pydantic.
@@ -249,6 +251,8 @@ class Launch:
         state, record, origin = self.state, earlier or Record(), self._origin()
         origin.notes = self.notes or (Mount(state).origin if earlier else origin).notes
         record.mountpoint, record.name = str(self.mountpoint), self.name or record.name
+        if self.fork:
+            record.forked_from = self.fork.ancestors
         if self.fork and not self.fork.ignored_only:
             # Git's index and make both go by the times of the tree's files.
             record.frozen_at = self.fork.parent.record.frozen_at

@@ -18,6 +18,8 @@ from .units import DURATION, SIZE
 
 if TYPE_CHECKING:
     from ..control_plane.settings import Cluster
+    from ..wire.relatives import Repetition
+    from ..wire.resources import Withdrawal
 
 _NODE_LEASE = 4
 _FILE = click.Path(exists=True, dir_okay=False)
@@ -166,7 +168,7 @@ def serve_command(
     # Start-up makes many objects and little garbage. The server turns collection back on.
     gc.disable()
     from ..control_plane.server import serve
-    from ..control_plane.settings import Settings
+    from ..control_plane.settings import Embedding, Settings
     from ..host import logs, readiness
 
     def open_listener() -> socket.socket:
@@ -176,6 +178,11 @@ def serve_command(
         if listen_fd is None:
             click.echo(f"listening on {'https' if tls_cert else 'http'}://{host}:{listener.getsockname()[1]}")
             readiness.notify()
+
+    def spread(asked: "Repetition", done: "Withdrawal") -> "Withdrawal":
+        from ..api import relatives
+
+        return relatives.spread(data, asked, done)
 
     logs.configure()
     bounds = Bounds(max_files, max_file_size, max_total_size)
@@ -192,6 +199,7 @@ def serve_command(
         store_limit,
         fetch_limit,
         cluster=to_cluster(database, store, vault_key, node_lease),
+        embedding=None if lifeline_fd is None else Embedding(spread),
     )
     serve(
         settings, open_listener, announce, (tls_cert, tls_key) if tls_cert and tls_key else None, lifeline_fd

@@ -1,10 +1,13 @@
 """What an operator chooses for one server. Fixed for the life of the process."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
 from ..core.bounds import PULL_REQUEST, Bounds
 from ..core.limits import TREE_BYTES
+from ..wire.relatives import Repetition
+from ..wire.resources import Withdrawal
 
 
 @dataclass(frozen=True)
@@ -15,6 +18,14 @@ class Cluster:
     store: str
     vault_key: Path
     node_lease: float
+
+
+@dataclass(frozen=True)
+class Embedding:
+    """What the server of `run` and `mount --source` needs of the command line."""
+
+    spread: Callable[[Repetition, Withdrawal], Withdrawal]
+    """Repeats a withdrawal wherever else the user has forks that it concerns. It blocks."""
 
 
 @dataclass(frozen=True)
@@ -37,3 +48,4 @@ class Settings:
     fetch_limit: int = TREE_BYTES
     """Bytes that one fetch from a Git host may bring."""
     cluster: Cluster | None = None
+    embedding: Embedding | None = None

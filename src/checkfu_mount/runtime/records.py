@@ -53,6 +53,8 @@ class Record(Stored):
     name: str | None = None
     """What its user calls the work."""
     session_id: str | None = None
+    forked_from: list[str] = Field(default_factory=list)
+    """The Sessions of its parent, and of that one's ancestors. They may be on other control planes."""
     frozen_at: int = Field(default_factory=lambda: int(time.time()) - 2)
     """The time of every file of the tree: just old enough that Git and make never doubt it."""
     in_store: bool = False

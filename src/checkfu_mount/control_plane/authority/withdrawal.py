@@ -15,6 +15,7 @@ from ...wire.errors import CheckfuError, Code
 from ...wire.identity import Key
 from ...wire.inventory import EventKind
 from ...wire.mount import Cause
+from ...wire.relatives import Repetition
 from ...wire.resources import Withdrawal
 from ..access import identity
 from ..database.access import RevocableStore
@@ -29,6 +30,9 @@ from .waiting import wait_for
 
 log = logging.getLogger(__name__)
 
+Kind = Literal["file", "tree", "session"]
+
+_KINDS: dict[str, Kind] = {"file": "file", "ftree": "tree", "sess": "session"}
 _CAUSES = {"file": Cause.FILE_DELETED, "tree": Cause.TREE_ERASED, "session": Cause.SESSION_ERASED}
 # The wall clock can be set forward under a sleeping timer, and another node's deadlines are not announced.
 _LONGEST_SLEEP = 30.0
@@ -37,6 +41,33 @@ _EXPIRED_AT_ONCE = 16
 
 
 async def revoke(plane: Plane, key: Key, subject: str) -> Withdrawal:
+    return await _spread(plane, Repetition(id=subject, erases=False), await _revoke(plane, key, subject))
+
+
+async def erase(
+    plane: Plane, key: Key, kind: Kind, subject: str, keep_forks: bool = False, if_unused: bool = False
+) -> Withdrawal:
+    done = await _erase(plane, key, kind, subject, keep_forks, if_unused)
+    # What is unused here may be in use on a copy.
+    asked = Repetition(id=subject, erases=True, keep_forks=keep_forks)
+    return done if if_unused else await _spread(plane, asked, done)
+
+
+async def repeat(plane: Plane, key: Key, asked: Repetition) -> Withdrawal:
+    """For another embedded control plane, which reaches all the others itself."""
+    if not asked.erases:
+        return await _revoke(plane, key, asked.id)
+    if (kind := _KINDS.get(asked.id.partition("_")[0])) is None:
+        raise Malformed("only a File, a tree or a Session is erased")
+    return await _erase(plane, key, kind, asked.id, asked.keep_forks)
+
+
+async def _spread(plane: Plane, asked: Repetition, done: Withdrawal) -> Withdrawal:
+    embedding = plane.settings.embedding
+    return await asyncio.to_thread(embedding.spread, asked, done) if embedding else done
+
+
+async def _revoke(plane: Plane, key: Key, subject: str) -> Withdrawal:
     def commit(tx: Transaction) -> list[str]:
         identity.require_live_key(tx, key)
         stores: dict[str, RevocableStore[Any]] = {
@@ -58,13 +89,8 @@ async def revoke(plane: Plane, key: Key, subject: str) -> Withdrawal:
     return _logged("revoked", await _passed([Barrier(plane, each, erases=False) for each in subjects]))
 
 
-async def erase(
-    plane: Plane,
-    key: Key,
-    kind: Literal["file", "tree", "session"],
-    subject: str,
-    keep_forks: bool = False,
-    if_unused: bool = False,
+async def _erase(
+    plane: Plane, key: Key, kind: Kind, subject: str, keep_forks: bool, if_unused: bool = False
 ) -> Withdrawal:
     def commit(tx: Transaction) -> tuple[list[str], list[str]]:
         identity.require_live_key(tx, key)

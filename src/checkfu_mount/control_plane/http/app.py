@@ -21,7 +21,15 @@ from ..plane import Plane
 from ..resources import events
 from ..writeback import routes as settlement_routes
 from ..writeback.reconciler import Reconciler
-from . import calls, content_routes, identity_routes, inventory_routes, mount_routes, session_routes
+from . import (
+    calls,
+    content_routes,
+    embedded_routes,
+    identity_routes,
+    inventory_routes,
+    mount_routes,
+    session_routes,
+)
 from .calls import Replay
 from .errors import response_for
 from .gateway import Gateway
@@ -90,6 +98,7 @@ def create_app(plane: Plane) -> FastAPI:
         session_routes,
         identity_routes,
         inventory_routes,
+        *[embedded_routes] * bool(plane.settings.embedding),
     ):
         app.include_router(routes.router)
 
