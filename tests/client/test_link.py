@@ -19,22 +19,27 @@ from checkfu_mount.core.errors import Malformed
 PAYLOADS = st.binary(max_size=20) | st.sampled_from([b"\0x" * 62 + b"y" * n for n in (1, 2, 65411, 65412)])
 
 
-@given(PAYLOADS)
-def test_the_library_reads_what_is_encoded(payload):
-    server = Protocol(Side.SERVER, state=OPEN)
-    server.receive_data(frames.encode(frames.TEXT, payload))
-    assert server.events_received() == [Frame(Opcode.TEXT, payload)]
+@given(PAYLOADS, st.booleans())
+def test_the_library_reads_what_is_encoded(payload, masked):
+    other_end = Protocol(Side.SERVER if masked else Side.CLIENT, state=OPEN)
+    other_end.receive_data(frames.encode(frames.TEXT, payload, masked))
+    assert other_end.events_received() == [Frame(Opcode.TEXT, payload)]
 
 
-@given(st.lists(st.lists(PAYLOADS, min_size=1, max_size=3), max_size=4), st.sampled_from([1, 3, 7, 1 << 20]))
-def test_messages_are_decoded_however_they_are_fragmented_interrupted_and_cut(messages, step):
+@given(
+    st.lists(st.lists(PAYLOADS, min_size=1, max_size=3), max_size=4),
+    st.sampled_from([1, 3, 7, 1 << 20]),
+    st.booleans(),
+)
+def test_messages_are_decoded_however_they_are_fragmented_interrupted_and_cut(messages, step, masked):
     sent, expected = [], []
     for parts in messages:
         for place, part in enumerate(parts):
             sent.append(Frame(Opcode.PING, b"there?"))
             sent.append(Frame(Opcode.CONT if place else Opcode.TEXT, part, fin=place == len(parts) - 1))
         expected += [(frames.PING, b"there?")] * len(parts) + [(frames.TEXT, b"".join(parts))]
-    stream, decoder, found = b"".join(frame.serialize(mask=False) for frame in sent), frames.Decoder(), []
+    stream = b"".join(frame.serialize(mask=masked) for frame in sent)
+    decoder, found = frames.Decoder(masked), []
     step = step if len(stream) < 2000 else 997 * step
     for start in range(0, len(stream), step):
         decoder.feed(stream[start : start + step])
@@ -60,6 +65,13 @@ def test_a_bad_frame_is_refused_at_its_header(name):
     decoder = frames.Decoder()
     decoder.feed(BAD[name])
     with pytest.raises(Malformed):
+        decoder.take()
+
+
+def test_a_server_refuses_a_frame_without_a_mask():
+    decoder = frames.Decoder(masked=True)
+    decoder.feed(b"\x81\x01a")
+    with pytest.raises(Malformed, match="must be masked"):
         decoder.take()
 
 

@@ -2,25 +2,27 @@
 
 An answer is worked out after its question has arrived, from authority as it stands at that instant. It
 is an asyncio protocol, which uvicorn hands the upgraded connection to, and not an ASGI application: a
-question is then answered in the callback that received it, with no queue and no change of task.
+question is then answered in the callback that received it, with no queue and no change of task. The
+`websockets` library does the opening handshake, and `client/frames.py` the rest.
 """
 
 import asyncio
 import logging
 import re
 import time
-from collections import deque
 from collections.abc import Awaitable, Callable
 from functools import partial
+from http import HTTPStatus
 from typing import cast
 from urllib.parse import parse_qs, urlsplit
 
-from pydantic import TypeAdapter, ValidationError
-from websockets.frames import CloseCode, Frame, Opcode
-from websockets.http11 import Request
+from pydantic import TypeAdapter
+from websockets.frames import CloseCode
+from websockets.http11 import Request, Response
 from websockets.protocol import State
 from websockets.server import ServerProtocol
 
+from ...client import frames
 from ...core.errors import Malformed
 from ...core.limits import KIB, MIB
 from ...wire.base import VERSION_HEADER, Model
@@ -46,9 +48,12 @@ _running: set[asyncio.Task[None]] = set()
 class Channel(asyncio.Protocol):
     def __init__(self, plane: Plane) -> None:
         self._plane = plane
-        self._websocket = ServerProtocol(max_size=_MESSAGE_BYTES)
-        self._unparsed = self._fragments = b""
-        self._messages: deque[FromMount] = deque()
+        self._opening = ServerProtocol()
+        self._state = State.CONNECTING
+        self._decoder = frames.Decoder(masked=True, largest=_MESSAGE_BYTES)
+        self._unparsed = b""
+        self._held_up: FromMount | None = None
+        """A message that could not be handled without waiting."""
         self._mount: Mount | None = None
         self._interruption: asyncio.Future[Callable[[], Awaitable[object]] | None] | None = None
         """Awaited while messages are handled as they arrive. Its result is what the next must wait for."""
@@ -62,9 +67,9 @@ class Channel(asyncio.Protocol):
             self._unparsed += data
             if wait := self._handle_arrivals():
                 self._interrupt(wait)
-        elif self._websocket.state is State.CONNECTING and self._mount is None:
+        elif self._state is State.CONNECTING and self._mount is None:
             self._handshake(data)
-        elif self._websocket.state is State.OPEN:
+        elif self._state is State.OPEN:
             self._unparsed += data
 
     def pause_writing(self) -> None:
@@ -75,19 +80,21 @@ class Channel(asyncio.Protocol):
         self._interrupt(None)
 
     def push(self, message: Model) -> None:
-        if self._websocket.state is State.OPEN:
-            self._websocket.send_text(message.model_dump_json().encode())
-            self._flush()
+        self._send(frames.TEXT, message.model_dump_json().encode())
 
     def hang_up(self, code: int = CloseCode.NORMAL_CLOSURE) -> None:
-        if self._websocket.state is State.OPEN:
-            self._websocket.send_close(code)
-            self._flush()
+        self._send(frames.CLOSE, code.to_bytes(2))
+        if self._state is State.OPEN:
+            self._state = State.CLOSING
         self._interrupt(None)
 
+    def _send(self, opcode: int, payload: bytes) -> None:
+        if self._state is State.OPEN and not self._transport.is_closing():
+            self._transport.write(frames.encode(opcode, payload, masked=False))
+
     def _handshake(self, data: bytes) -> None:
-        self._websocket.receive_data(data)
-        request = next(iter(self._websocket.events_received()), None)
+        self._opening.receive_data(data)
+        request = next(iter(self._opening.events_received()), None)
         if not isinstance(request, Request):
             return self._transport.abort()
         self._transport.pause_reading()
@@ -106,10 +113,8 @@ class Channel(asyncio.Protocol):
             self.hang_up()
         except Exception as error:
             refusal = response_for(error)
-            if self._websocket.state is State.CONNECTING:
-                response = self._websocket.reject(refusal.status_code, bytes(refusal.body).decode())
-                self._websocket.send_response(response)
-                self._flush()
+            if self._state is State.CONNECTING:
+                self._respond(self._opening.reject(refusal.status_code, bytes(refusal.body).decode()))
             self.hang_up(CloseCode.TRY_AGAIN_LATER)
         finally:
             self._transport.close()
@@ -128,8 +133,12 @@ class Channel(asyncio.Protocol):
         return Mount(run_id, mount_id, self)
 
     def _accept(self, request: Request) -> None:
-        self._websocket.send_response(self._websocket.accept(request))
-        self._flush()
+        self._respond(self._opening.accept(request))
+
+    def _respond(self, response: Response) -> None:
+        self._state = State.OPEN if response.status_code == HTTPStatus.SWITCHING_PROTOCOLS else State.CLOSED
+        if not self._transport.is_closing():
+            self._transport.write(response.serialize())
 
     async def _converse(self, mount: Mount) -> None:
         """Does only the waiting. Whenever there is none to do, `data_received` answers by itself."""
@@ -143,11 +152,7 @@ class Channel(asyncio.Protocol):
                 await wait()
 
     def _is_open(self, mount: Mount) -> bool:
-        return (
-            mount.state == "connected"
-            and self._websocket.state is State.OPEN
-            and not self._transport.is_closing()
-        )
+        return mount.state == "connected" and self._state is State.OPEN and not self._transport.is_closing()
 
     def _interrupt(self, wait: Callable[[], Awaitable[object]] | None) -> None:
         interruption, self._interruption = self._interruption, None
@@ -158,48 +163,41 @@ class Channel(asyncio.Protocol):
 
     def _handle_arrivals(self) -> Callable[[], Awaitable[object]] | None:
         """Handle messages in order, and return what must be awaited before any more can be."""
-        mount, messages, websocket = self._mount, self._messages, self._websocket
-        authority, mounts = self._plane.authority, self._plane.mounts
+        mount, authority, mounts = self._mount, self._plane.authority, self._plane.mounts
         assert mount is not None
+        message, self._held_up = self._held_up, None
+        if message is None:
+            self._decoder.feed(self._unparsed[:_TURN_BYTES])
+            self._unparsed = self._unparsed[_TURN_BYTES:]
+        while message := message or self._next_message():
+            if type(message) is Ask:
+                if (standing := authority.cached(mount.run_id)) is None:
+                    self._held_up = message
+                    return partial(authority.standing, mount.run_id)
+                answer = b'{"t":"answer","n":%d,"closed":%s}' % (message.n, standing.closed_json)
+                self._send(frames.TEXT, answer)
+                mount.checks += message.check
+                mounts.checks += message.check
+                mount.answered_at = time.monotonic()
+            elif isinstance(message, Confirm):
+                mounts.confirm(mount, message.n)
+            elif message.t == "goodbye":
+                return partial(mounts.depart, mount, message)
+            message = None
+        return partial(asyncio.sleep, 0) if self._unparsed else None
+
+    def _next_message(self) -> FromMount | None:
         try:
-            if not messages:
-                self._parse_some()
-            while messages:
-                message = messages[0]
-                if type(message) is Ask:
-                    if (standing := authority.cached(mount.run_id)) is None:
-                        return partial(authority.standing, mount.run_id)
-                    mount.checks += message.check
-                    mounts.checks += message.check
-                    mount.answered_at = time.monotonic()
-                    if websocket.state is State.OPEN:
-                        websocket.send_text(
-                            b'{"t":"answer","n":%d,"closed":%s}' % (message.n, standing.closed_json)
-                        )
-                elif isinstance(message, Confirm):
-                    mounts.confirm(mount, message.n)
-                elif message.t == "goodbye":
-                    return partial(mounts.depart, mount, message)
-                messages.popleft()
-        finally:
-            self._flush()
-        return partial(asyncio.sleep, 0) if self._unparsed or websocket.state is not State.OPEN else None
-
-    def _parse_some(self) -> None:
-        data, self._unparsed = self._unparsed[:_TURN_BYTES], self._unparsed[_TURN_BYTES:]
-        if data:
-            self._websocket.receive_data(data)
-        for frame in cast(list[Frame], self._websocket.events_received()):
-            if frame.opcode in (Opcode.TEXT, Opcode.CONT):
-                self._fragments += frame.data
-            if frame.opcode in (Opcode.TEXT, Opcode.CONT, Opcode.BINARY) and frame.fin:
-                text, self._fragments = self._fragments, b""
-                try:
-                    self._messages.append(_parse(text))
-                except ValidationError:
-                    log.warning("a mount sent a malformed message")
-                    return self.hang_up(CloseCode.POLICY_VIOLATION)
-
-    def _flush(self) -> None:
-        if (data := b"".join(self._websocket.data_to_send())) and not self._transport.is_closing():
-            self._transport.write(data)
+            while self._state is State.OPEN and (frame := self._decoder.take()):
+                opcode, payload = frame
+                if opcode == frames.TEXT:
+                    message: FromMount = _parse(payload)
+                    return message
+                if opcode == frames.PING:
+                    self._send(frames.PONG, payload)
+                elif opcode == frames.CLOSE:
+                    self.hang_up()
+        except ValueError:
+            log.warning("a mount sent a malformed message")
+            self.hang_up(CloseCode.POLICY_VIOLATION)
+        return None

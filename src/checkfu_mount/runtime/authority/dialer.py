@@ -16,7 +16,7 @@ from ...wire.mount import FromServer, Hello
 MOST_PATIENCE = 10
 _BETWEEN_RETURNS = 5
 
-parse = TypeAdapter[FromServer](FromServer).validate_json
+parse = TypeAdapter[FromServer](FromServer).validator.validate_json
 
 
 class Dialer:
