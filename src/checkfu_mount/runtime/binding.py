@@ -115,7 +115,7 @@ class Binding:
             await self._may_change()
         node = self.store.node(number)
         if truncates:
-            self._drop_set_id(node, caller)
+            _clear_set_id_unless_root(node, caller)
             self._contents.truncate(node, 0)
             self._changed(caller, "write", node)
         elif reads and not self.is_answer(node):
@@ -168,7 +168,7 @@ class Binding:
         if self._contents.needs_copy(node):
             await self._contents.copy_up(node, node.size, self._may_write)
         if node.mode & SET_ID:
-            self._drop_set_id(node, handle.caller)
+            _clear_set_id_unless_root(node, handle.caller)
         self._changed(None if handle.has_written else handle.caller, "write", node)
         handle.has_written = True
         written = self._contents.write(node, offset, data)
@@ -188,7 +188,10 @@ class Binding:
         if size is not None:
             if size and self._contents.needs_copy(node):
                 await self._contents.copy_up(node, size, self._may_change)
+            _clear_set_id_unless_root(node, caller)
             self._contents.truncate(node, size)
+        elif node.mode & SET_ID and _is_change_of_owner(node, wanted, caller):
+            _clear_set_id(node)
         if mode is not None:
             node.mode = stat.S_IFMT(node.mode) | stat.S_IMODE(mode)
         if uid is not None:
@@ -289,11 +292,23 @@ class Binding:
         if self._watcher:
             self._watcher.changed(path)
 
-    @staticmethod
-    def _drop_set_id(node: Node, caller: Caller) -> None:
-        """The kernel leaves this to the filesystem for direct writes and truncating opens."""
-        if caller.uid != 0:
-            node.mode &= ~(SET_ID if node.mode & stat.S_IXGRP else stat.S_ISUID)
+
+def _clear_set_id_unless_root(node: Node, caller: Caller) -> None:
+    if caller.uid != 0:
+        _clear_set_id(node)
+
+
+def _clear_set_id(node: Node) -> None:
+    """The kernel leaves this to the filesystem, at a write, a truncation and a change of owner."""
+    if not stat.S_ISDIR(node.mode):
+        node.mode &= ~(SET_ID if node.mode & stat.S_IXGRP else stat.S_ISUID)
+
+
+def _is_change_of_owner(node: Node, wanted: Attributes, caller: Caller) -> bool:
+    """`chown` with -1 for both ids changes nothing else, and the kernel lets anybody ask for it."""
+    if wanted == Attributes():
+        return caller.uid in (0, node.uid)
+    return wanted.uid is not None or wanted.gid is not None
 
 
 def _names_of(number: int) -> Need:

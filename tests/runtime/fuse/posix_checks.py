@@ -343,9 +343,16 @@ def check_a_write_clears_set_id_bits_unless_by_root(at):
         (at / name).chmod(0o6755)
         change(at / name)
         assert stat.S_IMODE((at / name).stat().st_mode) == (0o6755 if os.geteuid() == 0 else 0o755), name
-    (at / "tool").chmod(0o6755)
-    os.chown(at / "tool", os.geteuid(), -1)
-    assert stat.S_IMODE((at / "tool").stat().st_mode) == 0o755
+
+
+def check_a_change_of_owner_clears_the_set_id_bits_of_a_file_and_not_of_a_folder(at):
+    for name, expected in ("tool", 0o755), ("folder", 0o6755):
+        for ids in (os.geteuid(), -1), (-1, os.getegid()), (-1, -1):
+            (at / name).chmod(0o6755)
+            os.utime(at / name)
+            assert stat.S_IMODE((at / name).stat().st_mode) == 0o6755
+            os.chown(at / name, *ids)
+            assert stat.S_IMODE((at / name).stat().st_mode) == expected, (name, ids)
 
 
 def check_a_set_group_id_folder_passes_on_its_group(at):

@@ -16,6 +16,8 @@ _OUT_FLAGS2 = 16 + 32
 
 # A lookup does not queue behind a listing of the same folder that waits for its check.
 _PARALLEL_DIROPS = 1 << 18
+# The daemon clears set-id bits itself, so the kernel need not ask for the mode before each chown.
+_HANDLE_KILLPRIV = 1 << 19
 # A path through a symlink takes no request. It holds for the whole mount.
 _CACHE_SYMLINKS = 1 << 23
 # Linux 6.6: shared mappings of files whose reads bypass the page cache.
@@ -47,7 +49,7 @@ class Handshake:
             return
         (offered,) = struct.unpack_from("I", self.request, IN_FLAGS)
         (flags,) = struct.unpack_from("I", reply, _OUT_FLAGS)
-        flags |= offered & (_PARALLEL_DIROPS | INIT_EXT | _CACHE_SYMLINKS * cache_symlinks)
+        flags |= offered & (_PARALLEL_DIROPS | _HANDLE_KILLPRIV | INIT_EXT | _CACHE_SYMLINKS * cache_symlinks)
         struct.pack_into("IHH", reply, _OUT_FLAGS, flags, _MAX_BACKGROUND, _MAX_BACKGROUND * 3 // 4)
         if offered & INIT_EXT:
             (offered2,) = struct.unpack_from("I", self.request, IN_FLAGS + 4)
