@@ -11,10 +11,12 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from checkfu_mount import api
 from checkfu_mount.api import CheckfuError
 from checkfu_mount.runtime.overlay.catalog import AUTOMATIC_KEPT
 from tests.support.crashes import require_consistent
 from tests.support.power import SYNCED, Disk
+from tests.support.probes import descriptor
 from tests.support.repos import git, write
 from tests.support.syscalls import outcome
 from tests.support.trees import contents
@@ -88,8 +90,8 @@ def test_open_files_mappings_and_working_folders_see_the_rollback(world):
     assert (os.pread(new, 100, 0), os.fstat(new).st_nlink) == (b"still open", 0)
     (root / "folder/another").touch()
     assert sorted(os.listdir(root / "folder")) == ["another", "file"]
-    for descriptor in (log, new, folder):
-        os.close(descriptor)
+    for each in (log, new, folder):
+        os.close(each)
 
 
 def test_writers_go_on_through_checkpoints_and_rollbacks(world):
@@ -262,6 +264,36 @@ def test_a_restored_file_of_the_tree_is_checked_again_and_revocation_closes_the_
     for command in (("checkpoint", "--list"), ("checkpoint",), ("rollback", "--to", "good")):
         refused = world.cli(command[0], mounted.path, *command[1:], status=None)
         assert (refused.stdout, "access is denied" in refused.stderr) == ("", True)
+
+
+def checks_of_20_reads_across_a_rollback(mounted, path):
+    """Before it and after it, through one descriptor that was opened on the rewritten file."""
+
+    def checks(expected):
+        before = mounted.status().checks
+        assert [os.pread(opened, len(expected), 0) for _ in range(20)] == [expected] * 20
+        return mounted.status().checks - before
+
+    mounted.checkpoint("good")
+    path.write_text("all mine")
+    with descriptor(path) as opened:
+        as_own = checks(b"all mine")
+        mounted.rollback("good")
+        return as_own, checks(b"one\n")
+
+
+def test_each_read_is_checked_once_a_rollback_gives_an_open_file_bytes_of_the_tree(world):
+    mounted = world.mounted(FILES)
+    as_own, restored = checks_of_20_reads_across_a_rollback(mounted, mounted.root / "edited")
+    assert as_own < 20 <= restored
+
+
+def test_each_read_is_checked_once_a_rollback_restores_a_file_that_a_fork_carried_over(world, monkeypatch):
+    source = world.repo(FILES)
+    world.cli("run", source, "--name", "parent", "--keep", "--", "sh", "-c", "mkdir build; mv edited build/")
+    monkeypatch.setenv("XDG_STATE_HOME", world.env["XDG_STATE_HOME"])
+    with api.fork("parent", sources=[source]) as fork:
+        assert checks_of_20_reads_across_a_rollback(fork, fork.path / "repo/build/edited")[1] >= 20
 
 
 def test_erasure_deletes_what_only_a_checkpoint_holds(world):

@@ -266,8 +266,9 @@ class Adapter(pyfuse3.Operations):
         return attributes_of(binding, node)
 
     def _file_info(self, handle: Handle, flags: int) -> FileInfo:
-        # Past the page cache, each read(2) comes here to be checked.
-        direct = handle.node.checked and handle.binding.gate.lease is None
+        # Past the page cache, each read(2) comes here to be checked. That cannot be asked for later.
+        node, binding = handle.node, handle.binding
+        direct = binding.gate.lease is None and (node.checked or binding.store.may_regain_tree_bytes(node))
         # The kernel honours O_SYNC only for writes that go through its page cache.
         handle.syncs = direct and bool(flags & os.O_DSYNC)
         return FileInfo(fh=FileHandleT(self._handles.add(handle)), direct_io=direct, keep_cache=not direct)

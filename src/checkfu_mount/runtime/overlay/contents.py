@@ -15,7 +15,7 @@ from weakref import WeakSet, WeakValueDictionary
 import trio
 
 from ...core.limits import MIB
-from ..tree.frozen import FrozenTree
+from ..tree.frozen import FIRST_NEW, FrozenTree
 from .node import DISK_BLOCK, Node, on_disk
 from .store import Store
 
@@ -80,7 +80,9 @@ class Contents:
                 store.storage.replaced = True
                 self._emptied.add(node)
             store.release_content(node)
-            node.lower, node.checked, node.size = False, False, 0
+            node.lower, node.size = False, 0
+            # In a file that a fork carried over, only this mark says that it has held bytes of the tree.
+            node.checked &= node.number >= FIRST_NEW
             return self._written(node, 0)
         descriptor = self._descriptor_to_write(node)
         if size < node.size:

@@ -153,6 +153,10 @@ class Store:
         instants = self.tables.instants
         return content < self.storage.shared_below or (bool(instants) and content < instants[-1].next)
 
+    def may_regain_tree_bytes(self, node: Node) -> bool:
+        """Whether a rollback might give an emptied file of the tree the bytes that it had."""
+        return node.number < FIRST_NEW and not node.lower and self.storage.checkpointed_below > 0
+
     @contextmanager
     def instant(self) -> Iterator[Instant]:
         """The overlay as it is now, which stays readable while the sandbox goes on writing."""
