@@ -5,7 +5,7 @@ import signal
 import subprocess
 
 from checkfu_mount.api import Mount
-from tests.docs.test_guides import blocks
+from tests.support.pages import blocks
 from tests.support.ways import needs_root
 from tests.support.world import COMMAND, end_process
 

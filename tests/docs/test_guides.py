@@ -8,17 +8,11 @@ from pathlib import Path
 
 import pytest
 
+from tests.support.pages import ROOT, blocks, readme_session, without_sizes
 from tests.support.trees import applied
 from tests.support.world import COMMAND
 
-ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *ROOT.glob("docs/*.md")]
-
-
-def blocks(page, mark="tested"):
-    found = re.findall(rf"<!-- {mark} -->\n```\w+\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
-    assert found
-    return found
 
 
 def execute(world, *command, status=0, folder=None):
@@ -34,13 +28,10 @@ def execute(world, *command, status=0, folder=None):
 
 
 def test_the_readme_commands_print_what_the_readme_shows(world):
-    session = re.search(r"```console\n(.*?)```", PAGES[0].read_text(), re.DOTALL)[1]
     checkout = world.repo({"README.md": PAGES[0].read_bytes()}, "checkfu-mount")
-    size = re.compile(r"[\d.]+ KiB")
-    for step in re.split(r"^\$ ", session, flags=re.MULTILINE)[1:]:
-        command, shown = step.split("\n", 1)
+    for command, shown in readme_session():
         said = execute(world, "sh", "-c", f"'{ROOT}'/{command}", folder=checkout)
-        assert size.sub("", said).replace(str(world.folder), "~") == size.sub("", shown)
+        assert without_sizes(said).replace(str(world.folder), "~") == without_sizes(shown)
     assert (checkout / "NOTES.md").read_text() == "y\n"
 
 

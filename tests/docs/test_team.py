@@ -3,8 +3,9 @@
 import pytest
 
 from checkfu_mount.cli.exits import Exit
-from tests.docs.test_guides import blocks, execute
+from tests.docs.test_guides import execute
 from tests.support.github import running_github
+from tests.support.pages import blocks
 from tests.support.repos import commit, git
 from tests.support.world import eventually
 

@@ -21,6 +21,8 @@ def fuse_problem() -> tuple[str, str] | None:
         return "there is no /dev/fuse", "sudo modprobe fuse (in a container, pass --device /dev/fuse)"
     if os.geteuid() != 0 and not shutil.which("fusermount3"):
         return "fusermount3 is not installed", "sudo apt-get install fuse3"
+    if os.geteuid() != 0 and not os.path.exists("/etc/mtab"):
+        return "fusermount3 cannot unmount without /etc/mtab", "sudo ln -sf /proc/self/mounts /etc/mtab"
     return None
 
 
