@@ -93,6 +93,8 @@ class Daemon:
         commands = await self._background()
         commands.start_soon(session.resolve_doubts)
         commands.start_soon(session.settle_when, enforcer.settling)
+        for member in session.members:
+            commands.start_soon(session.leave_cache, member, enforcer.cleared)
         await commands.start(Control(settings, session, checkpoints, adapter, self._unmount).run)
         log.info("mounted", extra={"mountpoint": settings.mountpoint, "run": run.run_id})
         self._disposal.was_used = True

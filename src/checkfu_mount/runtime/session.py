@@ -2,7 +2,7 @@
 
 import logging
 import os
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
@@ -145,6 +145,13 @@ class Session:
             else:
                 self._stalled = None
                 return
+
+    async def leave_cache(self, member: Member, evicted: Callable[[], Awaitable[None]]) -> None:
+        """Once a binding is closed, it keeps no content on the disk, where reading is not checked."""
+        await member.binding.gate.closed.wait()
+        # Until then the kernel may hand over a dirty mapped page, whose file has yet to be copied up.
+        await evicted()
+        await member.binding.tree.content.destroy()
 
     async def release(self, binding_id: str) -> None:
         """Let go of all that is held of a binding that is being erased, so that its folder can be deleted."""

@@ -11,7 +11,7 @@ from checkfu_mount.core.limits import MIB
 from tests.support.probes import cache_files, files_holding, outcome
 from tests.support.repos import commit, git
 from tests.support.ways import needs_root
-from tests.support.world import Mounted
+from tests.support.world import Mounted, eventually
 
 FILES = {f"d{n % 7}/f{n}": random.Random(n).randbytes(20_000) for n in range(200)}
 FILES["large"] = random.Random(0).randbytes(3 * MIB)
@@ -60,6 +60,20 @@ def test_a_revoked_mount_reads_nothing_that_another_has_cached(world):
         world.cli("revoke", first["session_id"])
         assert outcome(opened.read) == "EACCES"
     assert (other.root / "a").read_text() == "alpha"
+
+
+def test_a_revocation_takes_from_the_disk_what_no_other_mount_may_read(world):
+    secret = os.urandom(2000)
+    first = world.admit(world.repo({"secret": secret}))
+    second = world.admit(tree_of(first))
+    revoked, other = world.mount(first), world.mount(second)
+    assert (revoked.root / "secret").read_bytes() == secret
+    world.cli("revoke", first["session_id"])
+    assert ((other.root / "secret").read_bytes(), fetched(other)) == (secret, 0)
+    assert on_this_host(world, secret)
+    world.cli("revoke", second["session_id"])
+    eventually(lambda: not cache_files(world))
+    assert (on_this_host(world, secret), revoked.status().bindings[0].cached_bytes) == (False, 0)
 
 
 @pytest.mark.parametrize("ending", ["erased", "unmounted", "killed", "killed and discarded"])

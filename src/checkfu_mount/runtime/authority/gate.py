@@ -41,6 +41,7 @@ class Gate:
         self.cause: Cause | None = None
         self.denial: str | None = None
         """Why the gate is closed. A closed gate never opens again."""
+        self.closed = trio.Event()
         self._channel = channel
         self._guards: set[_Guard] = set()
         self._enter(state)
@@ -89,6 +90,7 @@ class Gate:
         """`Event.CLOSE`, with its reason."""
         self.denial, self.cause = denial, cause
         self.apply(Event.CLOSE)
+        self.closed.set()
 
     @property
     def erased(self) -> bool:
