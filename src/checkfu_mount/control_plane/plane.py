@@ -35,6 +35,8 @@ class Plane:
         """By shelf, so that requests for one commit that come together import it once."""
         self.spared: dict[str, float] = {}
         """Versions that `store_limit` leaves alone, and until when."""
+        self.stalled_histories: dict[str, str] = {}
+        """By binding: why its history's Git host could not be read when that was last tried."""
         self.authority = Authority(db, node)
         self.mounts = Mounts(db, node, self.authority)
         self.new_deadline = asyncio.Event()

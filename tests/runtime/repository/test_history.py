@@ -11,6 +11,7 @@ from tests.support.github import running_github
 from tests.support.probes import files_holding, outcome
 from tests.support.repos import commit, git, write
 from tests.support.ways import remount, ways
+from tests.support.world import eventually
 
 from .rig import same_in_both
 
@@ -212,6 +213,23 @@ def test_a_hosts_history_comes_through_the_connection_and_then_only_what_is_new(
         assert git(mounted.root, "rev-parse", "origin/main") == tip
         assert every_object(mounted.root) == reached(source, "v1", "v2")
     assert files_holding(mounted.root / ".git", host.token.encode()) == []
+
+
+def test_a_host_that_is_down_fails_git_for_that_time_only_and_holds_up_no_other_work(world, monkeypatch):
+    with running_github() as host:
+        url, serve = f"{host.url}/{host.create(grown(world)).name}", host._serve_git
+        tree = world.admit(url, env={"CHECKFU_GIT_TOKEN": host.token})["bindings"][0]["file_tree_id"]
+        monkeypatch.setattr(host, "_serve_git", lambda *_: (503, [], b""))
+        mounted = world.mount(world.admit(tree, "--history", "--read-write"), "--deadline", "1s")
+        log = subprocess.run(["git", "log"], cwd=mounted.root, env=world.env, capture_output=True, text=True)
+        assert (log.returncode, log.stdout, "Input/output error" in log.stderr) == (128, "", True)
+        assert "the history has to wait for its Git host" in world.cli("status", mounted.path).stdout
+        (mounted.root / "new").write_text("work\n")
+        assert "+work" in world.cli("diff", mounted.path, "--patch").stdout
+        monkeypatch.setattr(host, "_serve_git", serve)
+        eventually(lambda: outcome((mounted.root / ".git/packed-refs").read_text) != "EIO")
+        assert git(mounted.root, "log", "--format=%s").split() == ["fourth", "third", "second", "first"]
+        assert mounted.status().bindings[0].missing == []
 
 
 def test_a_slow_host_delays_only_git_and_no_revocation(world, monkeypatch):

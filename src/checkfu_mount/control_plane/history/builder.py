@@ -1,8 +1,9 @@
 """Makes a binding's history once, in the background, and stores it as a manifest of plain files.
 
 Tags and branches move while a commit stays, so each binding looks at its source's refs anew. Those that
-find the same ones get the same manifest, and all share their packs. A repository whose history cannot be had
-is shown as a shallow clone, and the manifest's notes say why: Git still works there.
+find the same ones get the same manifest, and all share their packs. A repository whose history is gone is
+shown as a shallow clone, and the manifest's notes say why: Git still works there. A host that is only out of
+reach fails the whole, so that nothing is stored and it can be made later.
 """
 
 import asyncio
@@ -17,7 +18,7 @@ from typing import Any
 
 from ...core.errors import Malformed
 from ...core.git import quote
-from ...wire.errors import CheckfuError
+from ...wire.errors import CheckfuError, Code
 from ..packing import MANIFESTS
 from ..packing.naming import history_name
 from ..processes.git import Remote
@@ -30,6 +31,7 @@ from .scratch import Scratch
 log = logging.getLogger(__name__)
 
 _FAILURES = (CheckfuError, Malformed, OSError)
+_PASSING = (Code.PROVIDER_UNAVAILABLE, Code.UNAVAILABLE)
 _PAUSES = (0.5, 2)
 """Seconds before each further attempt to read a host."""
 
@@ -121,16 +123,18 @@ class Builder:
     async def _attempt(
         self, source: _Source, step: Callable[[_Source], Awaitable[Any]], pauses: Sequence[float] = ()
     ) -> Any:
-        """The result of a step. If it keeps failing, that becomes the source's problem."""
+        """The result of a step. If it keeps failing, that becomes the source's problem, or is raised."""
         for pause in () if source.problem else (*pauses, None):
             try:
                 return await step(source)
             except _FAILURES as error:
-                if pause is None:
-                    source.problem = str(error)
-                    log.warning("a history could not be had", extra={"reason": source.problem})
-                else:
+                if pause is not None:
                     await asyncio.sleep(pause)
+                    continue
+                log.warning("a history could not be had", extra={"reason": str(error)})
+                if isinstance(error, CheckfuError) and error.code in _PASSING:
+                    raise
+                source.problem = str(error)
         return None
 
     async def _survey_local(self, source: _Source) -> None:

@@ -1,4 +1,4 @@
-"""When a binding's history is made: from its first Run's admission on, and again if that was interrupted."""
+"""When a binding's history is made: from its first Run's admission on, and again until that succeeds."""
 
 import asyncio
 import os
@@ -6,7 +6,7 @@ from collections.abc import Callable
 from functools import partial
 
 from ...core.names import from_text
-from ...wire.errors import CheckfuError
+from ...wire.errors import CheckfuError, Code
 from ...wire.resources import GitSource, TreeBindingCreate
 from ..access import connections
 from ..database.runs import Holding
@@ -15,6 +15,8 @@ from ..history.refs import Viewpoint
 from ..plane import Plane
 from ..processes.git import Remote
 from ..store.reading import Reader
+
+_REMEMBERED_STALLS = 1024
 
 
 class _Closed(Exception):
@@ -58,11 +60,17 @@ async def begin(plane: Plane, run_id: str, binding_id: str) -> list[str]:
 
 
 async def is_made(plane: Plane, run_id: str, holding: Holding, patience: float) -> bool:
-    """Whether the history is there, or comes within `patience` seconds."""
+    """Whether the history is there, or comes within `patience` seconds.
+
+    A mount waits without limit while it is told "not yet". So once a host has been found down, that is the
+    answer until the history has been made, and the mount's reads end at their deadline.
+    """
     if await name_of(plane, holding):
         return True
     task = _make(plane, run_id, holding, lambda _: None)
     await asyncio.wait([task], timeout=patience)
+    if reason := plane.stalled_histories.get(holding.binding.id):
+        raise CheckfuError(Code.PROVIDER_UNAVAILABLE, f"the history has to wait for its Git host: {reason}")
     if not task.done() or task.cancelled() or isinstance(task.exception(), _Closed):
         return False
     task.result()
@@ -79,12 +87,25 @@ def _make(
     async def make() -> None:
         if (name := await name_of(plane, holding)) is None:
             builder = Builder(plane.content, version_id, plane.settings, secured)
-            name = await builder.build(await _repositories(plane, run_id, holding))
+            try:
+                name = await builder.build(await _repositories(plane, run_id, holding))
+            except CheckfuError as error:
+                if error.code == Code.PROVIDER_UNAVAILABLE:
+                    _note_stall(plane, holding.binding.id, error.message)
+                raise
+        plane.stalled_histories.pop(holding.binding.id, None)
         # A fork records its parent's too, so that its own forks find it.
         if holding.resolution.history is None:
             await plane.db.write(lambda tx: tx.resolutions.set_history(holding, name))
 
     return plane.content.later(version_id, holding.binding.id, make)
+
+
+def _note_stall(plane: Plane, binding_id: str, reason: str) -> None:
+    # One that is forgotten is noted again when its mount next asks.
+    if len(plane.stalled_histories) >= _REMEMBERED_STALLS:
+        plane.stalled_histories.clear()
+    plane.stalled_histories[binding_id] = reason
 
 
 async def _repositories(plane: Plane, run_id: str, holding: Holding) -> list[Repository]:
