@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from pathlib import Path
 
+from checkfu_mount.core.git import blob_id
 from checkfu_mount.host import processes
 from tests.cli.rig import kept_id, leftovers, sh, started
 from tests.support.repos import git, write
@@ -96,7 +97,44 @@ def test_discarded_work_is_erased_from_the_store(world):
     eventually(lambda: not world.processes())
     assert live_sessions(world) == 1
     world.cli("unmount", "--discard", kept_id(world))
-    eventually(lambda: live_sessions(world) == 0)
+    assert live_sessions(world) == 0
+
+
+def stored(world, content):
+    """Whether the store has that file's content, which is deflated in a pack."""
+    oid = blob_id(len(content), [content])
+    return any(oid in index.read_bytes() for index in store(world).glob("plane/content/**/*.idx"))
+
+
+def test_working_files_stay_for_as_long_as_work_that_has_them_and_the_commit_stays_on(world):
+    repo = write(world.repo({"a": "one", ".gitignore": ".env\n"}), {".env": "s3cret", "a": "two"})
+    bring, look = (repo, "--uncommitted", "--include", ".env"), sh("cat .env a; git log --format=%s")
+
+    def held():
+        return [stored(world, content) for content in (b"one", b"two", b"s3cret")]
+
+    world.cli("mount", "mnt", "--source", *bring, "--read-write", "--name", "base")
+    world.cli("run", "--from", "base", "--name", "fork", "--keep", "--", "true")
+    world.cli("unmount", "--discard", "base")
+    assert world.cli("run", *bring, *look).stdout == "s3crettwofirst\n"
+    eventually(lambda: live_sessions(world) == 1)
+    assert world.cli("run", "--resume", "fork", "--keep", *look).stdout == "s3crettwofirst\n"
+    assert held() == [True, True, True]
+    world.cli("unmount", "--discard", "fork")
+    assert held() == [True, False, False]
+    assert world.cli("run", *bring, *look).stdout == "s3crettwofirst\n"
+    eventually(lambda: held() == [True, False, False])
+    assert len(list(store(world).glob("plane/content/**/*.tree"))) == 1
+
+
+def test_the_working_files_of_a_run_that_never_started_go_when_the_store_s_server_does(world):
+    repo = write(world.repo({"a": "one"}), {".env": "s3cret"})
+    world.cli("run", repo, "--include", ".env", "--", "true")
+    eventually(lambda: not stored(world, b"s3cret"))
+    # The first source is imported before the second turns out to be unusable.
+    git(world.folder, "init", "--quiet", "empty")
+    world.cli("run", repo, "empty", "--include", ".env", "--", "true", status=66, env={"CHECKFU_LINGER": "0"})
+    eventually(lambda: not stored(world, b"s3cret"))
 
 
 def test_a_server_that_dies_under_a_mount_is_started_again(world):

@@ -128,6 +128,7 @@ def test_there_is_no_uploads_limit_and_only_what_changed_is_read_again(world):
         "--uncommitted",
         "--include",
         "deps",
+        "--keep",
         *sh("ls deps | wc -l; cat deps/7; cksum < big"),
     ]
     checksum = on_host(world, repo, "cksum < big")

@@ -2,6 +2,7 @@
 
 import os
 import secrets
+import threading
 import time
 from concurrent.futures import wait
 
@@ -10,7 +11,9 @@ import pytest
 from websockets.exceptions import ConnectionClosed, InvalidStatus
 
 from checkfu_mount.core.limits import MIB
-from tests.support.repos import make_repo
+from tests.support.lossy_proxy import LossyProxy
+from tests.support.repos import commit, make_repo
+from tests.support.world import eventually
 
 from .api import entries, forbidden, found_on_disk, meanwhile, not_found, ok, own_server, refused
 
@@ -235,3 +238,41 @@ def test_the_servers_retention_is_a_ceiling_and_runs_while_it_is_down(tmp_path):
             assert time.monotonic() < give_up
         refused(run.get("mount/run"), 401, "auth.invalid_key", "retention")
         assert found_on_disk(api.server, content[:32]) == []
+
+
+def staged_anywhere(server):
+    return [path for node in getattr(server, "nodes", [server]) for path in node.data.glob("staging/*")]
+
+
+def test_an_erasure_stops_an_import_of_its_tree_and_waits_for_its_clean_up(api, git_host, tmp_path):
+    hosted = git_host.create(repo := make_repo(tmp_path / "repo", {"a": "one"}))
+    with LossyProxy(git_host.url) as proxy:
+        tree = api.imported(hosted.name, api.connect(proxy.url, provider="github", token=git_host.token))
+        commit(repo, {"a": "two"})
+        hosted.push(repo, "main")
+        # The import asks for the refs, then fetches, which asks for them again.
+        proxy.on("POST .*git-upload-pack")
+        fetching = proxy.on("POST .*git-upload-pack", hold="response")
+        revision = {"acted_as": api.principal}
+        with meanwhile(api.post, f"file-trees/{tree['id']}/revisions", revision) as importing:
+            assert (fetching.reached.wait(60), bool(staged_anywhere(api.server))) == (True, True)
+            ok(api.delete(f"file-trees/{tree['id']}"))
+            left = staged_anywhere(api.server)
+            fetching.release.set()
+        assert left == []
+        not_found(importing.result(), "was erased")
+
+
+def test_an_erasure_stops_an_export_that_is_still_arriving(api, small_repo):
+    run, may_go_on = api.mounted(api.imported(small_repo), access="read_write"), threading.Event()
+
+    def slowly():
+        yield b"{"
+        may_go_on.wait(60)
+
+    with meanwhile(run.request, "PUT", f"mount/bindings/{run.binding}/settlement", content=slowly()):
+        eventually(lambda: staged_anywhere(api.server))
+        ok(api.delete(f"sessions/{run.session}"))
+        left = staged_anywhere(api.server)
+        may_go_on.set()
+    assert left == []

@@ -286,7 +286,7 @@ class Mount:
 
     def unmount(self, discard: bool = False) -> bool:
         """Returns, once the daemon has gone, whether work is kept. It clears a dead mount away too."""
-        if self.is_mounted():
+        if was_mounted := self.is_mounted():
             self._daemon.unmount(discard)
         elif self.state.read():
             lock = self.state.lock(patience=1)
@@ -300,11 +300,13 @@ class Mount:
                     self.state.remove(keep_audit=not order)
             finally:
                 os.close(lock)
-            if self.record.in_store and not self.state.holds_work():
-                from .store import Store
+        # After any other unmount the store's server does this by itself, and `run` need not wait for it.
+        if (discard or not was_mounted) and self.record.in_store and not self.state.holds_work():
+            from . import embedded
+            from .store import Store
 
-                # Its server erases the Session, with whatever was settled into it.
-                Store.of(self.state).wake().close()
+            with (store := Store.of(self.state)).wake():
+                embedded.erase_ended(store)
         return self.state.holds_work()
 
     def restart(self) -> None:

@@ -10,7 +10,7 @@ import socket
 import subprocess
 from collections.abc import Coroutine, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING, Protocol, TypeVar
 
 from ..core.bounds import LOCAL_PATCH
 from ..host import processes, sockets, waiting
@@ -27,6 +27,8 @@ if TYPE_CHECKING:
     from ..client.control_plane import ControlPlane
     from ..runtime.orders import Descriptor
     from ..wire.resources import AdmittedRun, Session
+
+T = TypeVar("T")
 
 
 def may_share(state: StateFolder, sources: Sequence[Source], terms: Terms) -> bool:
@@ -150,19 +152,39 @@ def load_admission() -> None:
 
 
 def admit(admission: Admission, progress: Progress) -> Admitted:
-    return run_admission(_admit(admission, progress))
+    return run_calls(_admit(admission, progress))
 
 
-def run_admission(admitting: Coroutine[None, None, Admitted]) -> Admitted:
+def erase_ended(store: Store) -> None:
+    """Have the store's server, which is running, erase the Sessions of deleted work and all they held."""
+
+    async def erase() -> None:
+        from ..client.control_plane import ControlPlane
+
+        await started(store.folder)
+        async with ControlPlane(url(store.folder), key(store.folder)) as plane:
+            for note in ended:
+                try:
+                    await plane.erase(note.name, keep_forks=True)
+                except CheckfuError as error:
+                    if error.code != Code.NOT_FOUND:
+                        raise
+                note.unlink(missing_ok=True)
+
+    if ended := list(store.folder.glob("ended/*")):
+        run_calls(erase())
+
+
+def run_calls(calls: Coroutine[None, None, T]) -> T:
     import asyncio
 
     if not _in_event_loop():
-        return asyncio.run(admitting)
+        return asyncio.run(calls)
     from concurrent.futures import ThreadPoolExecutor
 
     # A notebook runs plain code inside an event loop, and a thread can hold only one.
     with ThreadPoolExecutor(1) as thread:
-        return thread.submit(asyncio.run, admitting).result()
+        return thread.submit(asyncio.run, calls).result()
 
 
 def _in_event_loop() -> bool:

@@ -99,7 +99,7 @@ class Fork:
                     await plane.admit_run(await embedded.fork_session(plane, request)), parent
                 )
 
-        self.admitted = embedded.run_admission(admit())
+        self.admitted = embedded.run_calls(admit())
         return self.admitted.mount_token
 
     def begin(self, state: StateFolder, sources: list[Source], terms: Terms) -> "Seeding":

@@ -16,7 +16,7 @@ from pathlib import Path
 from ..api import embedded, lingering
 from ..api.store import HOLD, YIELD, Store
 from ..host import waiting
-from ..wire.errors import CheckfuError, Code
+from ..wire.errors import CheckfuError
 
 log = logging.getLogger("checkfu_mount.store")
 
@@ -72,24 +72,10 @@ class _Leases:
                 asker.sendall(b"in use")
 
     def _erase_ended(self) -> None:
-        """Erase the Sessions of deleted work, with their patches and outputs. That frees their versions."""
-        from ..client.control_plane import ControlPlane
-        from . import remote
-
-        async def erase(plane: ControlPlane) -> None:
-            for note in ended:
-                try:
-                    await plane.erase(note.name, keep_forks=True)
-                except CheckfuError as error:
-                    if error.code != Code.NOT_FOUND:
-                        raise
-                note.unlink()
-
-        if ended := list(self._store.folder.glob("ended/*")):
-            try:
-                remote.call(erase, embedded.url(self._store.folder), embedded.key(self._store.folder))
-            except (CheckfuError, OSError) as error:
-                log.warning("a Session could not be erased yet", extra={"reason": str(error)})
+        try:
+            embedded.erase_ended(self._store)
+        except (CheckfuError, OSError) as error:
+            log.warning("a Session could not be erased yet", extra={"reason": str(error)})
 
 
 def main() -> None:

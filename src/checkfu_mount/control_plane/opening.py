@@ -1,5 +1,6 @@
 """Opening a server's data: one node's own folder, or the database and bucket that several share."""
 
+import asyncio
 import fcntl
 import os
 import time
@@ -11,6 +12,7 @@ from pathlib import Path
 from ..wire.errors import CheckfuError, Code
 from .access import identity
 from .access.vault import Vault
+from .authority import withdrawal
 from .database.engine import Mode
 from .database.sqlite import Sqlite
 from .database.transaction import Transaction
@@ -56,6 +58,9 @@ def _open_alone(settings: Settings, stack: ExitStack) -> Plane:
     stack.callback(store.workers.close)
     plane = Plane(settings, db, Node(), Vault(data / "vault.key"), storage, store, Locks())
     content.recover(plane)
+    if settings.is_users_store:
+        # For an admission that was given up after its import.
+        stack.callback(lambda: asyncio.run(withdrawal.drop_working_files(plane, is_idle=True)))
     if not (data / MOVED).exists():
         db.run(Mode.SETUP, partial(identity.bootstrap, data / "api.key"))
     return plane

@@ -8,6 +8,7 @@ from typing import Any
 from .access.vault import Vault
 from .authority.cache import Authority
 from .authority.mounts import Mounts
+from .authority.under_way import UnderWay
 from .database.engine import Database
 from .database.transaction import Transaction
 from .node import Node
@@ -39,6 +40,7 @@ class Plane:
         """By binding: why its history's Git host could not be read when that was last tried."""
         self.authority = Authority(db, node)
         self.mounts = Mounts(db, node, self.authority)
+        self.under_way = UnderWay(node)
         self.new_deadline = asyncio.Event()
 
     def deadline(self, tx: Transaction, retention_seconds: float | None) -> float | None:

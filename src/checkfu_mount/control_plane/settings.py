@@ -49,3 +49,8 @@ class Settings:
     """Bytes that one fetch from a Git host may bring."""
     cluster: Cluster | None = None
     embedding: Embedding | None = None
+
+    @property
+    def is_users_store(self) -> bool:
+        """Any other embedded server is deleted with its work, and so needs no limit."""
+        return self.embedding is not None and self.store_limit is not None

@@ -12,10 +12,12 @@ import tarfile
 import tempfile
 from collections.abc import AsyncIterator, Collection, Iterable
 from contextlib import asynccontextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from ..host.durable import sync
+from .store.store import to_the_end
 
 if TYPE_CHECKING:
     from .cluster.s3 import S3Blobs
@@ -48,7 +50,7 @@ class Storage:
         try:
             yield folder
         finally:
-            await asyncio.to_thread(shutil.rmtree, folder, ignore_errors=True)
+            await to_the_end(partial(shutil.rmtree, folder, ignore_errors=True))
 
     async def keep(self, staged: Path, binding_id: str) -> str:
         """Store a folder durably, and return its name: a new one, since two exports may be racing."""

@@ -104,7 +104,9 @@ async def _erase(
     subjects, owners = await plane.db.write(commit, urgent=True)
     barriers = [Barrier(plane, each, erases=True) for each in subjects]
     await delete_content(plane, owners)
+    await drop_working_files(plane)
     withdrawal = await _passed(barriers)
+    await plane.under_way.stopped()
     await plane.node.pruned_everywhere()
     return _logged("erased", withdrawal)
 
@@ -144,6 +146,35 @@ async def delete_content(plane: Plane, owners: list[str]) -> None:
     await plane.storage.remove(owners)
     await plane.content.remove(owners)
     await asyncio.to_thread(plane.db.scrub)
+
+
+async def drop_working_files(plane: Plane, is_idle: bool = False) -> None:
+    """In the user's store, delete what `--uncommitted` and `--include` brought for work that has gone.
+
+    One version of each commit stays without them, since the next import builds on it and on its history.
+    Unless the server `is_idle`, a version that no Run has had yet may be about to get one.
+    """
+
+    def erase_all_but_newest(tx: Transaction) -> tuple[list[str], list[str]]:
+        unneeded = tx.resolutions.unneeded_versions(or_never_used=is_idle)
+        versions = [tx.versions.get(each) for each in unneeded if each in having]
+        newest = {(each.tree_id, each.commit_id): each.id for each in versions}
+        older = {
+            each.id
+            for (tree_id, commit), kept in newest.items()
+            for each in tx.versions.retained(tree_id)
+            if each.commit_id == commit and each.id != kept
+        }
+        return [*newest.values()], erase_records(plane, [*older.intersection(unneeded)], Cause.EXPIRED, tx)
+
+    if not plane.settings.is_users_store:
+        return
+    # One at a time, or an erasure that is repeated could return while the first is still deleting.
+    async with plane.imports("working files"):
+        if having := await plane.content.with_working_files():
+            kept, owners = await plane.db.write(erase_all_but_newest)
+            await delete_content(plane, owners)
+            await plane.content.remove_working_files(kept)
 
 
 async def _expire(plane: Plane) -> float:

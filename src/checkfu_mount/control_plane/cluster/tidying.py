@@ -42,6 +42,7 @@ class Tidier:
             groups, askings = self._changed, self._askings
             self._changed, self._askings = set(), set()
             try:
+                await self._plane.under_way.stopped()
                 await asyncio.to_thread(self._prune, groups if groups or askings else {""})
                 if askings:
                     await self._plane.db.note(partial(self._answer, askings))

@@ -189,7 +189,7 @@ class Resolutions(Store[ResolutionRecord]):
         writable = Bindings.table.c.access == "read_write"
         return list(self._connection.scalars(query.where(self.table.c.version_id == version_id, writable)))
 
-    def unneeded_versions(self) -> list[str]:
+    def unneeded_versions(self, or_never_used: bool = True) -> list[str]:
         """Those that no unerased Session has resolved, oldest first."""
         versions = Versions.table.c
         needed = sql.select(self.table.c.run_id).select_from(
@@ -197,6 +197,8 @@ class Resolutions(Store[ResolutionRecord]):
         )
         needed = needed.where(self.table.c.version_id == versions.id, Sessions.table.c.erased.is_(None))
         query = sql.select(versions.id).where(versions.erased.is_(None), ~needed.exists())
+        if not or_never_used:
+            query = query.where(sql.exists().where(self.table.c.version_id == versions.id))
         return list(self._connection.scalars(query.order_by(versions.created_at)))
 
     def sessions_with_unsettled_work(self, session_ids: Collection[str]) -> set[str]:

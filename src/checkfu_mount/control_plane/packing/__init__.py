@@ -22,6 +22,9 @@ EPOCHS = "epochs"
 TREE = "tree"
 """The name of an owner's own manifest, as against its views and parts."""
 WORKING = "working"
+STATS = "stats"
+"""The name of a manifest whose notes say what each working file's status was when it was read."""
+VIEW = "view-"
 """The name of the manifest of a version's working files, if it has any."""
 OFFSET = struct.Struct("<Q")
 

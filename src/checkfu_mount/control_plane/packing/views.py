@@ -6,7 +6,7 @@ import json
 
 from ...core import manifest
 from ...core.manifest import Entry, Kind, Manifest
-from . import MANIFESTS, WORKING, Packed, checkout, hiding, submodules
+from . import MANIFESTS, VIEW, WORKING, Packed, checkout, hiding, submodules
 from .working.laying import lay_over
 from .writer import Writer
 
@@ -21,7 +21,7 @@ def pack_filled(
     """Bindings differ in which submodules they can have, so this view is named for what was found."""
     filling = submodules.find(writer, writer.manifest())
     facts = json.dumps([hide, settings, filling.described, filling.missing], sort_keys=True)
-    name = f"view-{hashlib.sha256(facts.encode()).hexdigest()}"
+    name = f"{VIEW}{hashlib.sha256(facts.encode()).hexdigest()}"
     if (stored := writer.shelf.folder / MANIFESTS / f"{writer.owner}.{name}").exists():
         digest = hashlib.sha256(stored.read_bytes()).hexdigest()
     else:

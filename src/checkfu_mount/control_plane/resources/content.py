@@ -17,6 +17,7 @@ from ...host import durable
 from ...host.processes import memory_file
 from ...wire.errors import CheckfuError, Code
 from ...wire.resources import GitSource, Source, UploadedFile
+from ..authority import withdrawal
 from ..database.engine import Mode
 from ..database.store import new_id
 from ..database.transaction import Transaction
@@ -106,6 +107,7 @@ def recover(plane: Plane) -> None:
         await plane.content.remove(unowned)
         for folder in old:
             await _migrate(plane, folder)
+        await withdrawal.drop_working_files(plane, is_idle=True)
         await store_limit.enforce(plane)
 
     if unowned or old or plane.settings.store_limit is not None:

@@ -30,7 +30,7 @@ from ..access import connections, identity
 from ..database.content import TreeRecord, VersionRecord
 from ..database.store import new_id
 from ..database.transaction import Transaction
-from ..packing import CONVERTING_WORDS, Packed
+from ..packing import CONVERTING_WORDS, VIEW, Packed
 from ..plane import Plane
 from ..store import working_tree
 from ..store.git_import import Importer
@@ -71,16 +71,28 @@ async def stage(plane: Plane, key: Key, request: Request, tree_id: str = "") -> 
         _authorize(tx, key, tree.origin, request.acted_as)
         return tree, content.shelf_of(tx, key.workspace_id, tree.id, tree.origin)
 
-    tree, shelf = await plane.db.read(begin)
-    staged = Staged(tree, is_new=isinstance(request, FileTreeCreate))
-    async with plane.imports(shelf), content.new_owners(plane, "ver") as [version_id]:
-        if isinstance(tree.origin, GitSource):
-            yield await _import(plane, key, request, staged, shelf, version_id)
-            return
-        if request.files is None or (isinstance(request, RevisionCreate) and request.ref is not None):
-            raise Malformed("an uploaded tree takes files, and no ref")
-        store_limit.spare(plane, version_id)
-        yield replace(staged, packed=await content.pack_upload(plane, shelf, version_id, request.files))
+    def look(tx: Transaction) -> tuple[Staged, VersionRecord | None]:
+        may_reuse = isinstance(request, FileTreeCreate) and request.reuse
+        known = tx.trees.like(tree) if may_reuse else None
+        found = Staged(known, is_new=False) if known else staged
+        return found, tx.versions.newest(found.tree.id)
+
+    with plane.under_way.job() as job:
+        tree, shelf = await plane.db.read(begin)
+        staged = Staged(tree, is_new=isinstance(request, FileTreeCreate))
+        async with plane.imports(shelf), content.new_owners(plane, "ver") as [version_id]:
+            if isinstance(tree.origin, GitSource):
+                staged, newest = await plane.db.read(look)
+                async with job.resting_on(staged.tree.id):
+                    staged = await _import(plane, key, request, staged, newest, shelf, version_id)
+            elif request.files is None or (isinstance(request, RevisionCreate) and request.ref is not None):
+                raise Malformed("an uploaded tree takes files, and no ref")
+            else:
+                store_limit.spare(plane, version_id)
+                async with job.resting_on(tree.id):
+                    packed = await content.pack_upload(plane, shelf, version_id, request.files)
+                staged = replace(staged, packed=packed)
+            yield staged
 
 
 def publish(plane: Plane, tx: Transaction, key: Key, request: Request, staged: Staged) -> FileTree:
@@ -126,22 +138,22 @@ def _new_tree(key: Key, request: FileTreeCreate) -> TreeRecord:
 
 
 async def _import(
-    plane: Plane, key: Key, request: Request, staged: Staged, shelf: str, version_id: str
+    plane: Plane,
+    key: Key,
+    request: Request,
+    staged: Staged,
+    newest: VersionRecord | None,
+    shelf: str,
+    version_id: str,
 ) -> Staged:
     source = staged.tree.origin
     assert isinstance(source, GitSource)
     if request.files is not None:
         raise Malformed("a Git tree takes no files")
 
-    def look(tx: Transaction) -> tuple[Staged, VersionRecord | None]:
-        known = tx.trees.like(staged.tree) if isinstance(request, FileTreeCreate) and request.reuse else None
-        found = Staged(known, is_new=False) if known else staged
-        return found, tx.versions.newest(found.tree.id)
-
     async def authorize() -> None:
         await plane.db.read(lambda tx: _authorize(tx, key, source, request.acted_as))
 
-    staged, newest = await plane.db.read(look)
     if newest:
         store_limit.spare(plane, newest.id)
     store_limit.spare(plane, version_id)
@@ -153,7 +165,8 @@ async def _import(
     resolved = await importer.resolve()
     wanted = (resolved.commit, resolved.branch, ref or resolved.branch)
     same = newest if newest and wanted == (newest.commit_id, newest.branch, newest.ref) else None
-    if same and not _lasts(plane, same, request):
+    # In the user's store, working files are deleted with their work, so no other work may count on them.
+    if same and (not _lasts(plane, same, request) or (source.working_tree and settings.is_users_store)):
         same = None
     # A version that lacked something is imported again, since that may be there by now.
     if same and not source.working_tree and await Reader(plane.content, same.id).is_complete():
@@ -238,11 +251,13 @@ async def view(
         whole = await Reader(store, version.id).outline() if version.commit_id else Outline(False, [], [])
         if whole.has_gitlinks:
             arguments = {"owner": version.id, "hide": [], "settings": {}} | terms
-            name, digest = await store.run(
-                None, [version.id], [], "views.pack_filled", arguments, answers=submodules
-            )
+            with plane.under_way.job() as job:
+                async with job.resting_on(version.id, version.tree_id):
+                    name, digest = await store.run(
+                        None, [version.id], [], "views.pack_filled", arguments, answers=submodules
+                    )
         elif terms:
-            name = f"view-{hashlib.sha256(json.dumps(terms).encode()).hexdigest()}"
+            name = f"{VIEW}{hashlib.sha256(json.dumps(terms).encode()).hexdigest()}"
             encoded = await asyncio.shield(store.later(version.id, name, partial(made, name)))
             digest = hashlib.sha256(encoded).hexdigest()
         else:

@@ -19,7 +19,20 @@ from weakref import WeakValueDictionary
 
 from ...core.manifest import Object
 from ...wire.errors import CheckfuError, Code
-from ..packing import BLOCKS, EPOCHS, LFS, MANIFESTS, MOST_PACKS, OBJECTS, SMALL_PACK, TREE, Packed
+from ..packing import (
+    BLOCKS,
+    EPOCHS,
+    LFS,
+    MANIFESTS,
+    MOST_PACKS,
+    OBJECTS,
+    SMALL_PACK,
+    STATS,
+    TREE,
+    VIEW,
+    WORKING,
+    Packed,
+)
 from .blobs import Blobs
 from .workers import Answer, Workers
 
@@ -166,10 +179,25 @@ class ContentStore:
                 by_place.setdefault(await self.place(owner), []).append(owner)
         for place, leaving in by_place.items():
             async with self._lock(place):
-                await self._collect(place, set(leaving))
+                await self._collect(place, tuple(f"{owner}." for owner in leaving))
                 await to_the_end(self.blobs.delete, [f"{_OWNERS}/{owner}" for owner in leaving])
             for owner in leaving:
                 self._shelves.pop(owner, None)
+
+    async def with_working_files(self) -> set[str]:
+        """The versions that hold files of a working tree."""
+        names = await asyncio.to_thread(self.blobs.list, _SHELVES)
+        return {name.rpartition("/")[2].partition(".")[0] for name in names if name.endswith(f".{STATS}")}
+
+    async def remove_working_files(self, owners: Iterable[str]) -> None:
+        """Leave these versions only their commit and its history. No Run can have them afterwards."""
+        for owner in owners:
+            # It may be erased meanwhile.
+            with suppress(FileNotFoundError):
+                async with self._lock(place := await self.place(owner)):
+                    await self._collect(place, (f"{owner}.{WORKING}", f"{owner}.{VIEW}"))
+                    # Last, so that the version is found again after a crash. It names no object.
+                    await to_the_end(self.blobs.delete, [f"{place}/{MANIFESTS}/{owner}.{STATS}"])
 
     async def tidy(self, owner: str) -> None:
         """Each import adds a pack, and each pack slows every lookup, so many small ones are made into one."""
@@ -177,12 +205,13 @@ class ContentStore:
         packs = await asyncio.to_thread(self.blobs.list, f"{place}/{OBJECTS}")
         if sum(name.endswith(".pack") and size < SMALL_PACK for name, size in packs.items()) > MOST_PACKS:
             async with self._lock(place):
-                await self._collect(place, set())
+                await self._collect(place, ())
 
-    async def _collect(self, place: str, leaving: set[str]) -> None:
+    async def _collect(self, place: str, leaving: tuple[str, ...]) -> None:
+        """Delete the manifests whose names start with one of `leaving`, and what only they name."""
         names = await asyncio.to_thread(self.blobs.list, place)
         manifests = [name for name in names if name.startswith(f"{place}/{MANIFESTS}/")]
-        dead = [name for name in manifests if name.rpartition("/")[2].partition(".")[0] in leaving]
+        dead = [name for name in manifests if name.rpartition("/")[2].startswith(leaving)]
         epoch = await asyncio.to_thread(self._epoch, place)
         if len(dead) == len(manifests):
             # Without an epoch, a job takes the shelf for empty and relies on nothing there.

@@ -62,21 +62,30 @@ async def accept(
         claims.save(plane, tx, claim)
         return claim
 
+    async def pieces() -> AsyncIterator[bytes]:
+        """Only the wait for the sender is cut short by an erasure. The rest of the work ends by itself."""
+        subjects = (holding.binding.session_id, holding.binding.file_tree_id, holding.resolution.version_id)
+        while True:
+            async with job.resting_on(*filter(None, subjects)):
+                piece = await anext(body, b"")
+            yield piece
+
     authorized = partial(writable, plane, run_id, binding_id)
-    holding = await authorized()
-    upload = Upload(body, authorized)
-    async with plane.storage.staging() as folder, AsyncExitStack() as stack:
-        try:
-            export, changes = await upload.export()
-            if earlier := await plane.db.read(partial(_earlier, binding_id, export.digest)):
-                return earlier
-            keep = await _stage(plane, holding, folder, changes, export, upload, stack)
-        except Malformed as refusal:
-            raise CheckfuError(Code.EXPORT_REFUSED, str(refusal)) from refusal
-        finally:
-            # Also if staging failed: after an erasure or a revocation, this is the error to give.
-            await authorized()
-        return await plane.db.write(claim_it)
+    with plane.under_way.job() as job:
+        holding = await authorized()
+        upload = Upload(pieces(), authorized)
+        async with plane.storage.staging() as folder, AsyncExitStack() as stack:
+            try:
+                export, changes = await upload.export()
+                if earlier := await plane.db.read(partial(_earlier, binding_id, export.digest)):
+                    return earlier
+                keep = await _stage(plane, holding, folder, changes, export, upload, stack)
+            except Malformed as refusal:
+                raise CheckfuError(Code.EXPORT_REFUSED, str(refusal)) from refusal
+            finally:
+                # Also if staging failed: after an erasure or a revocation, this is the error to give.
+                await authorized()
+            return await plane.db.write(claim_it)
 
 
 def _version(holding: Holding) -> VersionRecord:

@@ -10,10 +10,9 @@ from ....core import manifest, names
 from ....core.errors import Malformed
 from ....core.git import Mode
 from ....core.manifest import Entry, Kind, Object
+from .. import STATS
 from ..writer import Writer
 
-_STATS = "stats"
-"""The name of a manifest whose notes say what each file's status was when it was read."""
 _REMEMBERED_VERSIONS = 3
 
 
@@ -23,7 +22,7 @@ class Reader:
         self._started, self._bytes = time.time_ns(), 0
         self._known: dict[str, str] = {}
         self._seen: dict[str, str] = {}
-        earlier = list(islice(writer.shelf.manifests(_STATS), _REMEMBERED_VERSIONS))
+        earlier = list(islice(writer.shelf.manifests(STATS), _REMEMBERED_VERSIONS))
         for each in reversed(earlier):
             self._known |= each.notes
 
@@ -52,7 +51,7 @@ class Reader:
         return Entry(Mode.EXECUTABLE if status.st_mode & stat.S_IXUSR else Mode.FILE, status.st_size, oid)
 
     def remember(self) -> None:
-        self._writer.finish(manifest.encode({}, notes=self._seen), name=_STATS)
+        self._writer.finish(manifest.encode({}, notes=self._seen), name=STATS)
 
     def _add(self, path: bytes, key: str) -> Object:
         try:
