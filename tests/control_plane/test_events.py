@@ -50,6 +50,7 @@ def test_each_step_is_recorded_once_with_who_and_when(api, small_repo):
     assert found[4]["detail"] == "auth.forbidden: POST /v1/principals"
     assert events(api, since=began)[-len(found) :] == found
     assert events(api, since=time.time()) == []
+    assert events(api, since="0001-01-01T00:00")[-len(found) :] == found
     assert [each["kind"] for each in events(api, about=run.session)] == ["admitted", "settled", "refused"]
     assert events(api, kind="erased") == found[-1:]
     first = ok(api.get("events", params={"limit": 2}))
@@ -92,8 +93,9 @@ def test_a_refusal_is_recorded_once_without_the_callers_text_and_events_expire(t
         assert len(events(api, kind="refused")) == 2
         api.server.stop()
         api.server.arguments[-1] = "1s"
-        api.server.start()
-        eventually(lambda: not events(api))
-        api.server.stop()
+        # They are hidden as soon as they are too old, and the next start deletes them.
+        for _ in range(2):
+            with api.server:
+                eventually(lambda: not events(api))
         api.server.arguments[-1] = "1h"
         assert events(Api(api.server.start(), api.token), kind="refused") == []

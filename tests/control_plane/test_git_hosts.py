@@ -117,3 +117,10 @@ def descendants(pid):
         with suppress(OSError):
             if f"\nPPid:\t{pid}\n".encode() in status.read_bytes():
                 yield from descendants(status.parent.name)
+
+
+def test_a_repositorys_name_is_bounded_before_it_is_read_as_an_address(api):
+    source = {"kind": "git", "provider": "git", "connection_id": api.local["id"]}
+    source["repository"] = "https://git.example" + "/" * 200_000 + "a"
+    body = {"name": "long", "acted_as": api.principal, "source": source}
+    malformed(api.post("file-trees", body), "at most 4096 characters")

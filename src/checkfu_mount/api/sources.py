@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Literal, NamedTuple
-from urllib.parse import unquote, urlsplit
+from urllib.parse import SplitResult, unquote, urlsplit
 
 from ..core import globs, pages
 from ..core.names import MOUNT_ROOT, check_disjoint
@@ -111,10 +111,7 @@ def _name_and_location(text: str) -> tuple[str, str]:
 def _parse(text: str, as_folder: bool) -> Source:
     name, location = _name_and_location(text)
     if re.match(r"https?://", location, re.IGNORECASE):
-        try:
-            url = urlsplit(location.strip())
-        except ValueError as error:
-            raise CheckfuError(Code.USAGE, "a source's URL is not valid: check its host") from error
+        url = _split(location.strip())
         if "@" in url.netloc:
             raise CheckfuError(
                 Code.USAGE, "a URL must hold no user or password: set CHECKFU_GIT_TOKEN instead"
@@ -125,7 +122,9 @@ def _parse(text: str, as_folder: bool) -> Source:
             "url", location, name or unquote(path.rpartition("/")[2]).removesuffix(".git") or "repository"
         )
     if location.startswith("file://"):
-        location = unquote(urlsplit(location).path)
+        location = unquote(_split(location).path, errors="surrogateescape")
+    if "\0" in location:
+        raise CheckfuError(Code.USAGE, "a source's path cannot hold NUL")
     if not os.path.lexists(location):
         if _ID.fullmatch(location):
             return Source("id", location, name)
@@ -134,8 +133,15 @@ def _parse(text: str, as_folder: bool) -> Source:
     return _local(Path(os.path.abspath(os.path.expanduser(location))) if location else None, name, as_folder)
 
 
+def _split(url: str) -> SplitResult:
+    try:
+        return urlsplit(url)
+    except ValueError as error:
+        raise CheckfuError(Code.USAGE, "a source's URL is not valid: check its host") from error
+
+
 def _local(path: Path | None, name: str, as_folder: bool) -> Source:
-    if path is None or not path.exists():
+    if path is None or not os.path.exists(path):
         raise CheckfuError(Code.BAD_SOURCE, f"the source '{path or ''}' does not exist")
     location = str(path.resolve())
     if path.is_file():

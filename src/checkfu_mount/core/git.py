@@ -1,5 +1,6 @@
 """Facts about Git's formats that both programs need."""
 
+import codecs
 import enum
 import hashlib
 import re
@@ -53,6 +54,20 @@ def blob_id(size: int, pieces: Iterable[bytes]) -> bytes:
 def quote(path: bytes) -> bytes:
     """A path as `git fast-import` reads it."""
     return b'"' + re.sub(rb'[^ -~]|["\\]', lambda m: b"\\%03o" % m[0][0], path) + b'"'
+
+
+_QUOTED = re.compile(rb'"((?:[^"\\]|\\[abfnrtv"\\]|\\[0-3][0-7]{2})*)"')
+
+
+def alternates(text: bytes) -> list[bytes]:
+    """The object folders that an `objects/info/alternates` file names. Each may be relative to `objects`."""
+    paths = []
+    for line in text.partition(b"\0")[0].split(b"\n"):
+        if quoted := _QUOTED.fullmatch(line):
+            paths.append(codecs.decode(quoted[1], "unicode_escape").encode("latin-1").partition(b"\0")[0])
+        elif not line.startswith(b"#"):
+            paths.append(line)
+    return list(filter(None, paths))
 
 
 # HFS+ drops these code points from names.

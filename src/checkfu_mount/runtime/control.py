@@ -85,9 +85,9 @@ def explain(error: BaseException) -> CheckfuError:
     if isinstance(error, CheckfuError):
         return error
     if isinstance(error, ValidationError):
-        return CheckfuError(
-            Code.USAGE, "; ".join(f"{each['loc'][-1]}: {each['msg']}" for each in error.errors())
-        )
+        # A line that is no JSON object, as from a client that was killed half way, names no field.
+        faults = (": ".join(map(str, [*each["loc"][-1:], each["msg"]])) for each in error.errors())
+        return CheckfuError(Code.USAGE, "; ".join(faults))
     for kind, code in _CODES.items():
         if isinstance(error, kind):
             return CheckfuError(code, f"access is denied because {error}" if kind is Denied else str(error))
@@ -121,7 +121,7 @@ class Control:
 
     async def _serve(self, stream: trio.SocketStream) -> None:
         try:
-            line = b""
+            line = bytearray()
             while not line.endswith(b"\n") and (more := await stream.receive_some()):
                 line += more
         except trio.BrokenResourceError:
@@ -129,7 +129,7 @@ class Control:
         async with trio.open_nursery() as tasks:
             tasks.start_soon(_cancel_on_hang_up, stream, tasks.cancel_scope)
             with suppress(trio.BrokenResourceError):
-                await self._answer(line, stream)
+                await self._answer(bytes(line), stream)
             tasks.cancel_scope.cancel()
 
     async def _answer(self, line: bytes, stream: trio.SocketStream) -> None:

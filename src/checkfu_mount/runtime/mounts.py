@@ -33,8 +33,13 @@ class Row(NamedTuple):
 
 
 def rows() -> list[Row]:
+    return parse(Path("/proc/self/mountinfo").read_bytes())
+
+
+def parse(mountinfo: bytes) -> list[Row]:
     found = []
-    for line in Path("/proc/self/mountinfo").read_bytes().splitlines():
+    # Not `splitlines`: the kernel leaves a carriage return in a path as it is.
+    for line in mountinfo.split(b"\n")[:-1]:
         fields = line.split(b" ")
         found.append(Row(*map(_unescaped, (fields[4], fields[fields.index(b"-") + 1], fields[2], fields[3]))))
     return found

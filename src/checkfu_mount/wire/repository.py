@@ -26,7 +26,7 @@ Rules = Annotated[RawPath, AfterValidator(_bounded)]
 
 def without_credential(address: str) -> str:
     """A remote's address less its password and query, and less its user unless SSH needs that."""
-    url = re.fullmatch(r"((?:[\w+.-]+::)?[\w+.-]+://)(?:(.*)@)?([^?#]*).*", address)
+    url = re.fullmatch(r"((?:[\w+.-]+::)?[\w+.-]+://)(?:(.*)@)?([^?#]*).*", address, re.DOTALL)
     if url is None:
         # `user@host:path` and plain paths hold no secret. A helper's own syntax (`ext::…`) may.
         return "" if "::" in address.partition("[")[0] else address

@@ -49,7 +49,7 @@ class GitSource(Request):
     kind: Literal["git"] = "git"
     provider: Provider
     repository: str = Field(
-        description="`owner/name` on the Connection's host, a URL there, or a local path."
+        max_length=4096, description="`owner/name` on the Connection's host, a URL there, or a local path."
     )
     connection_id: str
     ref: str | None = Field(default=None, description="A branch, tag or commit. Default: the default branch.")

@@ -1,9 +1,11 @@
 """Where a Connection leads. No repository name can take its token, or the server, anywhere else."""
 
+import ipaddress
 import os
 import re
 from collections.abc import Sequence
 from pathlib import Path
+from urllib.parse import urlsplit
 
 from ...core.errors import Malformed
 from ...core.names import printable
@@ -24,6 +26,12 @@ def normal_base_url(base_url: str) -> str:
         return base_url
     if not (match := _BASE_URL.fullmatch(base_url.rstrip("/"))):
         raise Malformed("base_url must be file://, or an http(s) URL with no user, password or query")
+    try:
+        _ = urlsplit(base_url).port
+        if re.fullmatch(r"(\d+\.){3}\d+", host := urlsplit(base_url).hostname or "") or ":" in host:
+            ipaddress.ip_address(host)
+    except ValueError as error:
+        raise Malformed(f"base_url is not valid: {error}") from error
     return match[1].lower() + match[2]
 
 

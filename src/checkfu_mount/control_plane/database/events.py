@@ -2,6 +2,7 @@
 
 import time
 from dataclasses import dataclass, field
+from datetime import UTC
 
 import sqlalchemy as sql
 from sqlalchemy import BigInteger, Column, Double, Index, Integer, LargeBinary, Table, Text
@@ -75,7 +76,9 @@ class Events(Store[EventRecord]):
             named = [columns.subject, columns.run_id, columns.key_id, columns.principal_id]
             query = query.where(sql.literal(wanted.about).in_(named))
         if wanted.since:
-            query = query.where(columns.created_at >= wanted.since.timestamp())
+            # A time without a zone must not mean something else on each node.
+            since = wanted.since.replace(tzinfo=wanted.since.tzinfo or UTC)
+            query = query.where(columns.created_at >= since.timestamp())
         if before is not None:
             query = query.where(columns.number < before)
         return self._read(query.order_by(columns.number.desc()).limit(limit))

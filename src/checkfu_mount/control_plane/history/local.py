@@ -9,6 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import IO, NamedTuple
 
+from ...core.git import alternates
 from ..access import git_hosts
 from ..processes import git
 from .refs import HEADS, ORIGIN, TAGS, Listing
@@ -110,12 +111,10 @@ def _object_files(objects: Path) -> Iterator[str]:
 
 def _with_alternates(objects: Path, local_repos: Sequence[Path], depth: int = 0) -> Iterator[Path]:
     yield objects
-    lines = _text(objects / "info/alternates").splitlines() if depth < _DEEPEST_ALTERNATE else []
-    for line in lines:
-        if line and not line.startswith("#") and (objects / line).is_dir():
-            yield from _with_alternates(
-                git_hosts.permitted(objects / line, local_repos), local_repos, depth + 1
-            )
+    text = _text(objects / "info/alternates") if depth < _DEEPEST_ALTERNATE else ""
+    for path in alternates(os.fsencode(text)):
+        if (other := objects / os.fsdecode(path)).is_dir():
+            yield from _with_alternates(git_hosts.permitted(other, local_repos), local_repos, depth + 1)
 
 
 def _text(path: Path) -> str:

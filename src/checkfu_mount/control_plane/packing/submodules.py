@@ -98,8 +98,10 @@ def _gitmodules(writer: Writer, tree: Manifest) -> dict[tuple[bytes, bytes], byt
     values = {}
     for setting in listing.split(b"\0"):
         key, _, value = setting.partition(b"\n")
-        name, _, key = key.removeprefix(b"submodule.").rpartition(b".")
-        values[name, key] = value
+        section, _, key = key.partition(b".")
+        name, _, key = key.rpartition(b".")
+        if section == b"submodule" and name:
+            values[name, key] = value
     return values
 
 

@@ -72,7 +72,8 @@ class Journal:
                 header = self._maps[file][offset:start].ljust(_RECORD_HEADER.size, b"\0")
                 length, checksum = _RECORD_HEADER.unpack(header)
                 body = self._maps[file][start : start + length]
-                if body and zlib.crc32(body, self._checksum) == checksum:
+                # Without the length, a run of 0xFF bytes would pass: with zeros after it, it is its own CRC.
+                if 0 < len(body) == length and zlib.crc32(body, self._checksum) == checksum:
                     if not records:
                         self._oldest_file = file
                     records.append(pickle.loads(body))

@@ -9,7 +9,9 @@ from ...core.names import join
 from .view import View
 
 _LONGEST_CHAIN = 5
-_ID = re.compile(rb"[0-9a-f]{40}")
+# Git reads more than it writes: capitals, other blanks, and anything at all after a loose ref's id.
+_LOOSE_ID = re.compile(rb"([0-9a-fA-F]{40})(?:[ \t\r\n\0]|\Z)")
+_PACKED = re.compile(rb"^([0-9a-fA-F]{40})[ \t\r](.+)$", re.MULTILINE)
 
 
 async def git_folder_of(view: View, folder: bytes) -> bytes | None:
@@ -39,18 +41,17 @@ async def head_of(view: View, git_folder: bytes) -> str | None:
     common = shared[0] if shared else git_folder
     text = await _text(view, git_folder + b"/HEAD", PATH_BYTES)
     for _ in range(_LONGEST_CHAIN):
-        if not text.startswith(b"ref: "):
+        if not text.startswith(b"ref:"):
             break
-        name = text.removeprefix(b"ref: ")
-        text = await _text(view, common + b"/" + name, PATH_BYTES) or packed_ref(
-            await _text(view, common + b"/packed-refs", 64 * MIB), name
-        )
-    return text.decode() if _ID.fullmatch(text) and text.strip(b"0") else None
+        name = text.removeprefix(b"ref:").lstrip()
+        if not (text := await _text(view, common + b"/" + name, PATH_BYTES)):
+            text = packed_refs(await _text(view, common + b"/packed-refs", 64 * MIB)).get(name, b"")
+    found = _LOOSE_ID.match(text)
+    return found[1].decode().lower() if found and found[1].strip(b"0") else None
 
 
-def packed_ref(packed_refs: bytes, name: bytes) -> bytes:
-    end = (packed_refs + b"\n").find(b" %s\n" % name)
-    return packed_refs[end - 40 : end] if end >= 40 else b""
+def packed_refs(text: bytes) -> dict[bytes, bytes]:
+    return {name: oid.lower() for oid, name in _PACKED.findall(text)}
 
 
 async def _text(view: View, path: bytes, most: int) -> bytes:

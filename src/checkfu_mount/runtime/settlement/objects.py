@@ -26,6 +26,8 @@ Files = dict[bytes, tuple[int, str] | None]
 """The mode and id at each path that differs from the version. None where its file is gone."""
 
 _OBJECT_FILE = re.compile(rb"[0-9a-f]{2}/[0-9a-f]{38}|pack/[\w.-]+\.(?:pack|idx)")
+_BATCH_HEADER = re.compile(rb"([0-9a-f]{40}) (?:missing|[a-z]+ (\d+))\n")
+_LONGEST_HEADER = 80
 _TREE_ENTRY = re.compile(rb"([0-7]{1,6}) ([^\0/]+)\0(.{20})", re.DOTALL)
 
 _Pair = tuple[int | None, str | None]
@@ -50,15 +52,22 @@ class Stored(NamedTuple):
 
 async def unpack(repository: Repository, oids: Iterable[str], most: int) -> dict[str, Stored]:
     """Those of the objects that the repository has, `most` bytes in all."""
-    found, path = {}, repository.scratch.new_path()
+    found, path, wanted = {}, repository.scratch.new_path(), list(oids)
+    feed = "".join(f"{oid}\n" for oid in wanted).encode()
+    room = most + 2 * len(feed)
     with path.open("w+b") as file:
-        feed = "".join(f"{oid}\n" for oid in oids).encode()
-        await repository.run("cat-file", "--batch", feed=feed, into=file, file_bytes=most + 2 * len(feed))
+        await repository.run("cat-file", "--batch", feed=feed, into=file, file_bytes=room)
         file.seek(0)
-        while header := file.readline().decode().split():
-            if header[1] != "missing":
-                found[header[0]] = Stored(path, file.tell(), int(header[2]))
-                file.seek(int(header[2]) + 1, os.SEEK_CUR)
+        for oid in wanted:
+            header = _BATCH_HEADER.fullmatch(file.readline(_LONGEST_HEADER))
+            if not header or header[1].decode() != oid:
+                raise ChildFailed(f"an object near {oid} is damaged")
+            if header[2]:
+                found[oid] = stored = Stored(path, file.tell(), int(header[2]))
+                # Git prints the size that a loose object claims, and then however much it really holds.
+                if stored.size > room or os.pread(file.fileno(), 1, stored.offset + stored.size) != b"\n":
+                    raise ChildFailed(f"object {oid} is damaged")
+                file.seek(stored.size + 1, os.SEEK_CUR)
     return found
 
 

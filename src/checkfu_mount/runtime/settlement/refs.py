@@ -8,9 +8,9 @@ import re
 import stat
 from collections.abc import Iterator
 
-from ...core.limits import MIB
+from ...core.limits import MIB, PATH_BYTES
 from ..overlay.upper import Item
-from .heads import head_of
+from .heads import head_of, packed_refs
 from .view import View
 
 _DEEPEST_REF = 32
@@ -51,7 +51,7 @@ async def _refs(view: View, git: Item) -> dict[bytes, bytes]:
     if packed == _UNREADABLE:
         refs[b"packed-refs"] = packed
     elif packed:
-        refs |= {name: oid for oid, name in re.findall(rb"^([0-9a-f]{40}) (.+)$", packed, re.MULTILINE)}
+        refs |= packed_refs(packed)
     if _find(view, git, b"reftable"):
         refs[b"reftable"] = _UNREADABLE
     worktrees = _children(view, _find(view, git, b"worktrees"))
@@ -62,7 +62,8 @@ async def _refs(view: View, git: Item) -> dict[bytes, bytes]:
         if item and stat.S_ISDIR(item.mode) and path.count(b"/") < _DEEPEST_REF:
             waiting += [(path + b"/" + name, child) for name, child in view.children(item).items()]
         elif item:
-            refs[path] = await _text(view, item)
+            # All of these are held at once, and one large file can be linked under any number of names.
+            refs[path] = await _text(view, item, PATH_BYTES)
     return refs
 
 
@@ -93,8 +94,8 @@ def _find(view: View, git: Item, path: bytes) -> Item | None:
     return item
 
 
-async def _text(view: View, item: Item | None) -> bytes:
+async def _text(view: View, item: Item | None, most: int = _LARGEST_FILE) -> bytes:
     if item is None:
         return b""
-    readable = stat.S_ISREG(item.mode) and item.size <= _LARGEST_FILE
+    readable = stat.S_ISREG(item.mode) and item.size <= most
     return (await view.read(item)).strip() if readable else _UNREADABLE

@@ -24,15 +24,23 @@ async def staging_of(view: View, scratch: Scratch, carried: GitSettings) -> Stag
     found: dict[str, str] = {"core.autocrlf": carried.autocrlf, "core.filemode": "true"}
     for path in (b".git/config", b".git/config.worktree"):
         if (item := view.written(path)) and item.size <= MIB:
-            arguments = ("config", "--file=-", "--no-includes", "--type=bool-or-str", "--get-regexp", _KEYS)
+            arguments = (
+                "config",
+                "-z",
+                "--file=-",
+                "--no-includes",
+                "--type=bool-or-str",
+                "--get-regexp",
+                _KEYS,
+            )
             try:
                 said = await Repository(scratch).ask(*arguments, feed=await view.read(item), succeeds=(0, 1))
             except ChildFailed:  # A damaged file must not keep the work from going out.
                 continue
-            found |= dict(line.partition(" ")[::2] for line in said.decode(errors="replace").split("\n"))
+            found |= dict(each.partition("\n")[::2] for each in said.decode(errors="replace").split("\0"))
     sparse = {key: "true" for key in _SPARSE_KEYS if found.get(key) == "true"}
     return Staging(
-        autocrlf=found["core.autocrlf"] in ("true", "input"),
+        autocrlf=found["core.autocrlf"].lower() in ("true", "input"),
         file_mode=found["core.filemode"] != "false",
         sparse=sparse if "core.sparsecheckout" in sparse else {},
     )
