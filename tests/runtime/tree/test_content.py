@@ -18,7 +18,6 @@ from checkfu_mount.runtime.tree.fetcher import Fetcher
 
 DEADLINE, BLOCKS = 30, 20
 OID = b"1" * 20
-MANIFEST = manifest.Manifest(manifest.encode({b"": manifest.Entry(Mode.FILE, BLOCKS * BLOCK_SIZE, OID)}))
 
 
 @pytest.fixture(autouse=True)
@@ -32,7 +31,7 @@ def no_threads(monkeypatch):
 
 
 @asynccontextmanager
-async def content_on(delay, held_blocks, ready_at=0, cache=None):
+async def content_on(delay, held_blocks, ready_at=0, cache=None, size=BLOCKS):
     """`delay` gives the seconds that a download takes, from its first block."""
 
     async def download(binding_id, part, number, wanted, patience):
@@ -41,9 +40,10 @@ async def content_on(delay, held_blocks, ready_at=0, cache=None):
         return b"".join(records) if trio.current_time() >= ready_at else None
 
     fetcher = Fetcher(SimpleNamespace(blocks=download), "", cache or Cache(None), DEADLINE)
+    file = manifest.Manifest(manifest.encode({b"": manifest.Entry(Mode.FILE, size * BLOCK_SIZE, OID)}))
     gate = Gate(channel=None, state=State())
     async with trio.open_nursery() as tasks:
-        content = await tasks.start(Content.run, MANIFEST, fetcher, gate, DEADLINE, held_blocks * BLOCK_SIZE)
+        content = await tasks.start(Content.run, file, fetcher, gate, DEADLINE, held_blocks * BLOCK_SIZE)
         yield content
         await content.destroy()
 
@@ -119,3 +119,14 @@ async def test_what_the_disk_has_lost_is_fetched_ahead_again(autojump_clock, tmp
         fetched.clear()
         await read_each(content, [5])
     assert sorted(fetched) == [4, 5, 6, 7]
+
+
+async def test_content_that_fits_in_no_cache_is_prefetched_at_each_scan(autojump_clock):
+    async with content_on(lambda first: 1, 16, size=64) as content:
+        took = []
+        for _ in range(3):
+            began = trio.current_time()
+            for block in range(64):
+                await content.read(0, block * BLOCK_SIZE, 1)
+            took.append(trio.current_time() - began)
+    assert max(took) == took[0] < 64 / 2
