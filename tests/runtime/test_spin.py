@@ -22,7 +22,7 @@ class Awaited:
         start, seen = self.now, []
         for delay in delays:
             self.ready_at = self.now + delay
-            seen.append(self.spinner.ready_soon(self))
+            seen.append(bool(self.spinner.ready_soon(self)))
         return seen, (self.now - start) / len(seen)
 
 

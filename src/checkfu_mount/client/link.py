@@ -7,7 +7,6 @@ Any failure is an `OSError` or `Malformed`, after which the link is of no more u
 
 import base64
 import os
-import select
 import socket
 import ssl
 from collections.abc import Iterator
@@ -41,8 +40,6 @@ class Link:
         self._decoder = frames.Decoder()
         self._decoder.feed(stream.read(MIB, patience))
         self.socket.setblocking(False)
-        self.poller = select.poll()
-        self.poller.register(self.socket, select.POLLIN)
 
     def send(self, text: bytes) -> None:
         """A server that lets the socket's buffer fill is not answering, so that is a failure too."""

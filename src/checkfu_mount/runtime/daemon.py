@@ -143,7 +143,7 @@ class Daemon:
 
     async def _mount(self, session: Session, layout: Layout, enforcer: Enforcer) -> Adapter:
         settings = self._settings
-        pump = Pump(settings.keeper.take() if settings.takes_over else None)
+        pump = Pump(settings.keeper.take() if settings.takes_over else None, session.channel)
         covered = [member for member in session.members if member.kernel_overlay]
         places = {member.binding: below_mount_root(member.spec.mount_path) for member in covered}
         origins = Origins(settings.mountpoint, places, await self._background())

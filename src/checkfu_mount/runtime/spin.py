@@ -23,26 +23,27 @@ class Spinner:
         self._resting = 0
         """For how many more waits it does not spin."""
 
-    def ready_soon(self, poller: "select.poll") -> bool:
+    def ready_soon(self, poller: "select.poll") -> list[tuple[int, int]]:
+        """What is ready, as `poll` gives it."""
         poll = poller.poll
-        if poll(0):
-            return True
+        if ready := poll(0):
+            return ready
         if self._resting:
             self._resting -= 1
-            return False
+            return ready
         give_up = perf_counter() + _SECONDS
         while True:
-            is_ready = poll(0)
+            ready = poll(0)
             # Whatever is seen later than that was seen after losing the core, and saved nothing.
             if perf_counter() > give_up:
                 self._missed()
-                return bool(is_ready)
-            if is_ready:
+                return ready
+            if ready:
                 if self._score < _BEST_SCORE:
                     self._score += 1
                 else:
                     self._rest = _SHORTEST_REST
-                return True
+                return ready
 
     def _missed(self) -> None:
         self._score -= _COST_OF_A_MISS

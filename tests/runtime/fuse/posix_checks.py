@@ -212,6 +212,22 @@ def check_an_open_reader_sees_later_writes(at):
         assert (at / "file").read_bytes() == b"Rewritten"
 
 
+def check_readers_and_mappings_follow_a_file_that_its_maker_still_writes(at):
+    with (at / "log").open("xb", buffering=0) as maker, (at / "log").open("rb", buffering=0) as reader:
+        maker.write(b"abc")
+        assert reader.read() == b"abc"
+        with mmap.mmap(reader.fileno(), 3, prot=mmap.PROT_READ) as mapping:
+            assert mapping[:] == b"abc"
+            os.pwrite(maker.fileno(), b"B", 1)
+            assert mapping[:] == b"aBc"
+        lines = "for n in {1..300}; do echo $n; done"
+        with subprocess.Popen(["bash", "-c", lines], stdout=maker) as writing:
+            seen = b""
+            while writing.poll() is None:
+                seen += reader.read()
+        assert seen + reader.read() == b"".join(b"%d\n" % n for n in range(1, 301))
+
+
 def check_appends_from_several_processes_are_all_kept(at):
     job = 'for i in $(seq 50); do echo "$0" >> file; done'
     for writer in [subprocess.Popen(["sh", "-c", job, name], cwd=at) for name in "abc"]:

@@ -7,8 +7,11 @@ connection ends it; nothing but a well-formed answer to the oldest open question
 
 import logging
 import math
+import select
 import time
+import types
 from collections import deque
+from collections.abc import Generator
 from dataclasses import dataclass, field
 from typing import Protocol
 
@@ -24,11 +27,18 @@ log = logging.getLogger(__name__)
 
 # A server that answers within this many seconds is waited for in place, without the event loop.
 _NEAR = 0.001
+_CHECK, _HEARTBEAT = b'{"t":"ask","n":%d,"check":true}', b'{"t":"ask","n":%d,"check":false}'
 
 
 def now() -> float:
     """A clock that runs through suspend, as a lease must."""
     return time.clock_gettime(time.CLOCK_BOOTTIME)
+
+
+@types.coroutine
+def _yield_to_pump(question: int) -> Generator[int, None, None]:
+    """It serves other requests, and comes back once the answer is in or is overdue."""
+    yield question
 
 
 class Listener(Protocol):
@@ -56,6 +66,7 @@ class _Connection:
     unanswered: deque[tuple[int, float]] = field(default_factory=deque)
     """The number of each open question, and when it was sent."""
     unconfirmed: int = 0
+    poller: "select.poll | None" = None
     failure: Exception | None = None
 
 
@@ -73,6 +84,10 @@ class Channel:
         self.checks = 0
         self.trouble = ""
         """Why there is no connection, while there is none."""
+        self.is_near = False
+        """Whether an answer can be expected so soon that it is worth waiting for in place."""
+        self.is_pumping = False
+        """Whether the code that is running is a handler which `fuse/pump.py` has resumed itself."""
         leases = [spec.lease_seconds for spec in hello.run.bindings] if hello.run else []
         self._heartbeat = min([deadline / 10, self.patience / 3, *(lease / 5 for lease in leases if lease)])
         self._dialer = dialer
@@ -81,22 +96,38 @@ class Channel:
         self._awaited: dict[int, trio.Event] = {}
         """For each question that operations wait for, the event that wakes them."""
         self._confirmed = trio.lowlevel.ParkingLot()
-        self._is_near = False
         self._spinner = Spinner()
         self._hung_up: trio.Event | None = None
         """Set by the first end of a connection after the goodbye."""
 
-    def ask(self) -> int:
-        """Send a question, now or on reconnection, and return its number. It may be answered already."""
+    async def ask(self) -> int:
+        """Send a question, now or on reconnection, and return its number. It may be answered already.
+
+        A handler must not call it under a cancel scope, since other handlers may run meanwhile in its task.
+        """
         question = self._wanted = self._sent + 1
         if connection := self._connection:
             self._ask(connection, check=True)
             # A near server answers in less time than it takes to hand the wait to the event loop.
-            if self._is_near:
-                poller = connection.link.poller
-                self._is_near = bool(self._spinner.ready_soon(poller) or poller.poll(_NEAR * 1000))
-                self._hear(connection)
+            if self.is_near and self.is_pumping:
+                await _yield_to_pump(question)
         return question
+
+    def hear_in_place(self, requests: int) -> bool:
+        """Wait a moment for an answer. Returns True if the descriptor `requests` is readable first."""
+        connection = self._connection
+        if connection is None or now() - connection.unanswered[0][1] > _NEAR:
+            self.is_near = False
+            return False
+        if (poller := connection.poller) is None:
+            poller = connection.poller = select.poll()
+            for descriptor in (connection.link.socket, requests):
+                poller.register(descriptor, select.POLLIN)
+        ready = self._spinner.ready_soon(poller) or poller.poll(_NEAR * 1000)
+        if len(ready) == 1 and ready[0][0] == requests:
+            return True
+        self._hear(connection)
+        return False
 
     async def answer_to(self, question: int) -> None:
         if question > self.answered:
@@ -174,9 +205,7 @@ class Channel:
         self._sent += 1
         self.checks += check
         connection.unanswered.append((self._sent, now()))
-        self._send(
-            connection, b'{"t":"ask","n":%d,"check":%s}' % (self._sent, b"true" if check else b"false")
-        )
+        self._send(connection, (_CHECK if check else _HEARTBEAT) % self._sent)
 
     def _send(self, connection: _Connection, message: bytes) -> None:
         try:
@@ -208,7 +237,7 @@ class Channel:
                 listener.close(message.closed)
             self.answered, self.asked_at = connection.unanswered.popleft()
             self.heard_at, self.trouble = now(), ""
-            self._is_near = self.heard_at - self.asked_at < _NEAR
+            self.is_near = self.heard_at - self.asked_at < _NEAR
             listener.heard()
             if self._awaited:
                 for question in [each for each in self._awaited if each <= self.answered]:

@@ -38,6 +38,7 @@ class Gate:
     def __init__(self, channel: Channel, state: State, lease: float | None = None) -> None:
         """`lease` is its length in seconds, and `state` says whether there is one."""
         self.lease = lease
+        self._trusted_for = lease - min(_LEASE_MARGIN * 4, lease / 4) if lease else 0.0
         self.cause: Cause | None = None
         self.denial: str | None = None
         """Why the gate is closed. A closed gate never opens again."""
@@ -56,8 +57,7 @@ class Gate:
             if verdict is _ALLOW:
                 return
             if verdict is _ASK and question is None:
-                # The answer may be taken inside this call, and may close the gate.
-                question = self._channel.ask()
+                question = await self._channel.ask()
             elif verdict is _ASK and question is not None and self._channel.answered >= question:
                 return
             else:
@@ -102,8 +102,7 @@ class Gate:
         return self._doubt()
 
     def lease_left(self) -> float:
-        assert self.lease is not None
-        return self._channel.asked_at + self.lease - min(_LEASE_MARGIN * 4, self.lease / 4) - now()
+        return self._channel.asked_at + self._trusted_for - now()
 
     def cache_seconds(self) -> float:
         """How long the kernel may trust a name or attributes that it is given now."""

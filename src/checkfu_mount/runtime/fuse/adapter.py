@@ -40,13 +40,10 @@ def handler(method: Handler[P, R]) -> Handler[P, R]:
     @functools.wraps(method)
     async def guarded(self: "Adapter", /, *arguments: P.args, **options: P.kwargs) -> R:
         self.calls[name] += 1
-        self.pump.handlers += 1
         try:
             return await method(self, *arguments, **options)
         except Exception as error:
             raise self.failure(name, error, arguments) from None
-        finally:
-            self.pump.handlers -= 1
 
     return guarded
 
@@ -143,7 +140,8 @@ class Adapter(pyfuse3.Operations):
         access = flags & os.O_ACCMODE
         reads, writes = access != os.O_WRONLY, access != os.O_RDONLY
         handle = await binding.open(number, ctx, reads, writes, bool(flags & os.O_TRUNC))
-        return self._file_info(handle, flags)
+        # The page cache could show a reader zeros where a direct writer has just extended the file.
+        return self._file_info(handle, flags, direct=inode in self._handles.direct_writers)
 
     @handler
     async def create(
@@ -151,7 +149,9 @@ class Adapter(pyfuse3.Operations):
     ) -> tuple[FileInfo, EntryAttributes]:
         binding, folder = self._locate(parent_inode)
         node = await self._once.make(binding, folder, name, mode, ctx)
-        return self._file_info(Handle(binding, node, ctx, True), flags), self._entry(binding, node)
+        # The kernel drops written pages at the next `stat`, so filling them only costs time and requests.
+        direct = flags & os.O_ACCMODE == os.O_WRONLY and self.pump.handshake.maps_direct_files
+        return self._file_info(Handle(binding, node, ctx, True), flags, direct), self._entry(binding, node)
 
     @handler
     async def read(self, fh: FileHandleT, off: int, size: int) -> bytes:
@@ -265,13 +265,14 @@ class Adapter(pyfuse3.Operations):
         self._looked_up(binding.first_inode + node.number)
         return attributes_of(binding, node)
 
-    def _file_info(self, handle: Handle, flags: int) -> FileInfo:
+    def _file_info(self, handle: Handle, flags: int, direct: bool) -> FileInfo:
         # Past the page cache, each read(2) comes here to be checked. That cannot be asked for later.
         node, binding = handle.node, handle.binding
-        direct = binding.gate.lease is None and (node.checked or binding.store.may_regain_tree_bytes(node))
+        if not direct and binding.gate.lease is None:
+            direct = node.checked or binding.store.may_regain_tree_bytes(node)
         # The kernel honours O_SYNC only for writes that go through its page cache.
         handle.syncs = direct and bool(flags & os.O_DSYNC)
-        return FileInfo(fh=FileHandleT(self._handles.add(handle)), direct_io=direct, keep_cache=not direct)
+        return FileInfo(FileHandleT(self._handles.add(handle, direct)), direct, not direct)
 
     async def _inherit(self, fh: int) -> Handle:
         """A handle of an earlier daemon's, at its first use. Each operation then passes the gate as usual."""

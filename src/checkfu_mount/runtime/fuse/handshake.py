@@ -33,6 +33,9 @@ class Handshake:
         """Take the kernel's INIT, and leave it where libfuse will read it next."""
         self.session, self._is_replay = session, replayed is not None
         self.request = replayed or os.read(session, BUFFER)
+        self._offered, offered2 = struct.unpack_from("II", self.request.ljust(IN_FLAGS + 8), IN_FLAGS)
+        self.maps_direct_files = bool(self._offered & INIT_EXT and offered2 & _DIRECT_IO_ALLOW_MMAP)
+        """Such a kernel also keeps its pages right when a file is written past them."""
         self._kernel = os.dup(session)
         self._relay, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
         with theirs:
@@ -47,12 +50,11 @@ class Handshake:
         os.close(self._kernel)
         if self._is_replay:
             return
-        (offered,) = struct.unpack_from("I", self.request, IN_FLAGS)
         (flags,) = struct.unpack_from("I", reply, _OUT_FLAGS)
-        flags |= offered & (_PARALLEL_DIROPS | _HANDLE_KILLPRIV | INIT_EXT | _CACHE_SYMLINKS * cache_symlinks)
+        wanted = _PARALLEL_DIROPS | _HANDLE_KILLPRIV | INIT_EXT | _CACHE_SYMLINKS * cache_symlinks
+        flags |= self._offered & wanted
         struct.pack_into("IHH", reply, _OUT_FLAGS, flags, _MAX_BACKGROUND, _MAX_BACKGROUND * 3 // 4)
-        if offered & INIT_EXT:
-            (offered2,) = struct.unpack_from("I", self.request, IN_FLAGS + 4)
+        if self.maps_direct_files:
             (flags2,) = struct.unpack_from("I", reply, _OUT_FLAGS2)
-            struct.pack_into("I", reply, _OUT_FLAGS2, flags2 | offered2 & _DIRECT_IO_ALLOW_MMAP)
+            struct.pack_into("I", reply, _OUT_FLAGS2, flags2 | _DIRECT_IO_ALLOW_MMAP)
         os.write(self.session, reply)

@@ -11,7 +11,7 @@ from collections.abc import Iterator
 
 from ...wire.errors import CheckfuError, Code
 
-FORMAT = 1
+FORMAT = 2  # which only adds a flag to the rows of handles
 
 _FORMAT_CELL, _ROWS_END = 0, 1
 LAST_HANDLE = 2

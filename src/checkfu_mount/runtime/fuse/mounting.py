@@ -13,7 +13,6 @@ from ...wire.errors import CheckfuError, Code
 from ..mounts import SUBTYPE, detach
 from ..settings import Settings
 from .adapter import Adapter
-from .handshake import Handshake
 
 
 @asynccontextmanager
@@ -21,7 +20,7 @@ async def mounted(adapter: Adapter, settings: Settings, ended: trio.Event) -> As
     """Serve inside the block. `ended` is set if somebody else unmounts."""
     is_attached = True
 
-    async def serve(task_status: trio.TaskStatus[Handshake]) -> None:
+    async def serve(task_status: trio.TaskStatus[None]) -> None:
         nonlocal is_attached
         await adapter.pump.run(
             cache_symlinks=not adapter.layout.trees_have_symlinks(), task_status=task_status
@@ -37,7 +36,8 @@ async def mounted(adapter: Adapter, settings: Settings, ended: trio.Event) -> As
     _mount(adapter, f"/dev/fd/{takeover.connection}" if takeover else settings.mountpoint, options)
     try:
         async with trio.open_nursery() as tasks:
-            handshake: Handshake = await tasks.start(serve)
+            await tasks.start(serve)
+            handshake = adapter.pump.handshake
             if not takeover:
                 settings.keeper.hold(handshake.session, handshake.request)
             yield
