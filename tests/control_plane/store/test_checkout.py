@@ -10,8 +10,10 @@ from checkfu_mount.core.lfs import Pointer
 from checkfu_mount.core.limits import MIB
 from tests.control_plane.api import found_on_disk, ok, own_server, refused
 from tests.support.gitea import running_gitea
+from tests.support.lossy_proxy import LossyProxy
 from tests.support.repos import commit, git, make_repo, write
 from tests.support.trees import contents
+from tests.support.world import eventually
 
 ATTRIBUTES = """\
 [attr]windows text eol=crlf
@@ -126,28 +128,29 @@ def test_lfs_content_that_is_not_what_its_pointer_names_is_never_served(api, tmp
     refused(run.try_blocks(number=run.manifest().find(b"a.dat")), 400, "validation.malformed", "its digest")
 
 
-def test_a_host_s_lfs_content_is_fetched_when_it_is_first_read(tmp_path):
-    files = {"read.dat": os.urandom(2 * MIB), "unread.dat": os.urandom(2000), "absent.dat": b"elsewhere"}
+def push_lfs(hosted, repo, *contents):
+    git(repo, "lfs", "push", "--object-id", hosted.url_with_token, *(pointer(c).sha256 for c in contents))
+
+
+def test_a_host_s_lfs_content_is_secured_unasked_and_holds_up_no_admission(tmp_path):
+    files = {name: os.urandom(2000) for name in ("first.dat", "hidden.dat", "unread.dat", "absent.dat")}
+    files["large.dat"] = os.urandom(2 * MIB)
     repo = with_lfs(tmp_path / "repo", files, absent=["absent.dat"])
     with running_gitea() as gitea, own_server(tmp_path) as api:
         hosted = gitea.create(repo)
-        url = f"{gitea.url.replace('//', f'//x-access-token:{gitea.token}@')}/{hosted.name}.git"
-        git(
-            repo,
-            "lfs",
-            "push",
-            "--object-id",
-            url,
-            *(pointer(files[n]).sha256 for n in ("read.dat", "unread.dat")),
-        )
-        run = api.mounted(api.imported(hosted.name, api.connect(gitea.url, token=gitea.token)))
-        assert [each.rpartition(": ")[2] for each in run.bindings[0]["missing"]] == ["absent.dat"]
-        manifest = run.manifest()
-        assert manifest.sizes[manifest.find(b"read.dat")] == 2 * MIB
-        assert not any(found_on_disk(api.server, content[:32]) for content in files.values())
-        assert run.try_blocks(number=manifest.find(b"read.dat")).content.endswith(
-            files["read.dat"][: MIB // 4]
-        )
-        assert not found_on_disk(api.server, files["unread.dat"][:32])
-        assert run.files()["unread.dat"] == files["unread.dat"]
+        push_lfs(hosted, repo, *(files[name] for name in files.keys() - {"absent.dat"}))
+        with LossyProxy(gitea.url) as proxy:
+            tree = api.imported(hosted.name, api.connect(proxy.url, provider="gitea", token=gitea.token))
+            first = proxy.on("POST .*/lfs/objects/batch", hold="request", lose="request")
+            run = api.mounted(tree, hide=["hidden.dat"])
+            assert first.reached.wait(60)
+            # A read does not wait for its turn.
+            large = run.try_blocks(number=run.manifest().find(b"large.dat")).content
+            assert large.endswith(files["large.dat"][: MIB // 4])
+            first.release.set()
+            eventually(lambda: len(list(api.server.data.glob("content/shelves/*/blocks/*"))) == 3)
+        assert len(run.bindings[0]["missing"]) == 1
+        assert not found_on_disk(api.server, files.pop("hidden.dat")[:32])
+        files |= {".gitattributes": IN_LFS.encode(), "absent.dat": pointer(files["absent.dat"]).encode()}
+        assert (run.files() == files) is True
         assert not found_on_disk(api.server, gitea.token.encode())

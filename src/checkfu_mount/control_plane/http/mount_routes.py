@@ -16,11 +16,9 @@ from ...wire.content import Batch
 from ...wire.errors import CheckfuError, Code
 from ...wire.mount import RunGrant
 from ...wire.repository import HISTORY_PART
-from ...wire.resources import GitSource
-from ..access import connections
 from ..database.runs import Holding
 from ..packing import TREE
-from ..resources import histories, runs
+from ..resources import histories, large_files, runs
 from ..store.reading import Reader
 from .calls import MountCall, MountCaller
 
@@ -76,7 +74,7 @@ async def get_blocks(
     """`count` blocks of a large object, each after its stored size and its digest."""
     async with _reading(call, binding_id, part) as reader:
         if (span := await reader.span(number, range(first, first + count))) is None:
-            cutting = reader.cut(number, partial(_fetch_lfs, call, binding_id))
+            cutting = reader.cut(number, partial(large_files.fetch, call.plane, call.run_id, binding_id))
             await asyncio.wait([cutting], timeout=_WAIT_SECONDS)
             if cutting.done():
                 cutting.result()
@@ -128,13 +126,3 @@ def _sliced(call: MountCall, binding_id: str, body: bytes | memoryview) -> Respo
             yield body[offset : offset + MIB]
 
     return StreamingResponse(pieces(), media_type=_BYTES, headers={"Content-Length": str(len(body))})
-
-
-async def _fetch_lfs(call: MountCall, binding_id: str, digest: str, size: int, path: str) -> None:
-    """Through the tree's Connection, which the binding's being open shows that the Principal may use."""
-    from ..store import git_lfs
-
-    tree = (await call.plane.authority.holding(call.run_id, binding_id)).tree
-    source = tree and tree.origin
-    assert isinstance(source, GitSource)
-    await git_lfs.download(await connections.remote(call.plane, source), digest, size, path)

@@ -9,7 +9,7 @@ from ...wire.resources import AdmittedRun, Binding, BindingCreate, Run, Session,
 from ..authority import withdrawal
 from ..authority.standing import evaluate
 from ..database.transaction import Transaction
-from ..resources import bindings, histories, runs, sessions
+from ..resources import bindings, histories, large_files, runs, sessions
 from .calls import Caller, Once, OnceByContract
 
 router = APIRouter(prefix="/v1", tags=["sessions"])
@@ -55,6 +55,9 @@ async def admit_run(session_id: str, call: Once) -> AdmittedRun:
     for binding in run.bindings:
         if binding.history:
             binding.missing += await histories.begin(call.plane, run.run_id, binding.id)
+    for binding in run.bindings:
+        if binding.connection_id:
+            large_files.begin(call.plane, run.run_id, binding.id)
     return run
 
 

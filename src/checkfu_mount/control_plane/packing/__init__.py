@@ -22,10 +22,11 @@ EPOCHS = "epochs"
 TREE = "tree"
 """The name of an owner's own manifest, as against its views and parts."""
 WORKING = "working"
+"""The name of the manifest of a version's working files, if it has any."""
 STATS = "stats"
 """The name of a manifest whose notes say what each working file's status was when it was read."""
 VIEW = "view-"
-"""The name of the manifest of a version's working files, if it has any."""
+"""Starts the name of each manifest that shows a version as some binding sees it."""
 OFFSET = struct.Struct("<Q")
 
 CONVERTING_WORDS = re.compile(rb"crlf|ident|working-tree-encoding|filter")

@@ -33,6 +33,13 @@ def is_complete(shelf: Shelf, manifest: Manifest) -> bool:
     return bool(manifest.notes) and "missing" not in manifest.notes
 
 
+def undownloaded(shelf: Shelf, manifest: Manifest) -> list[int]:
+    if Kind.LFS not in manifest.kinds:
+        return []
+    numbers = {manifest.object(n).oid: n for n, kind in enumerate(manifest.kinds) if kind == Kind.LFS}
+    return [number for oid, number in numbers.items() if not shelf.has_lfs(oid)]
+
+
 def cut(writer: Writer, number: int) -> None:
     manifest = writer.manifest(name=writer.name)
     item = _named(manifest, number)

@@ -50,6 +50,10 @@ class Reader:
     async def is_complete(self) -> bool:
         return bool(await self._read("serving.is_complete"))
 
+    async def undownloaded(self) -> list[int]:
+        """The numbers of the LFS objects that only the Git host has."""
+        return list(await self._read("serving.undownloaded"))
+
     async def span(self, number: int, wanted: range) -> tuple[str, int, int] | None:
         """The blob that holds these blocks, and where they start and end in it. None until it is cut."""
         item = await self.object(number)
