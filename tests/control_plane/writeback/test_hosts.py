@@ -49,7 +49,9 @@ async def test_a_retry_can_change_the_title_draft_and_base(rig, hosted, clone, c
     else:
         await bound.admit()
         retry = bound.mount.retry
+    runs = [run.id async for run in rig.plane.runs(session=bound.session_id)]
     await refusal(Code.BAD_SOURCE, retry(bound.id, Retry(base="missing")))
+    assert [run.id async for run in rig.plane.runs(session=bound.session_id)] == runs
     await retry(bound.id, Retry(title="New\ntitle", draft=True, base="next"))
     receipt = await bound.reaches(Outcome.PULL_REQUEST_OPENED)
     assert [pull[2:] for pull in repo.pulls()] == [(bound.branch, "next", "New title", "Kept", True)]

@@ -1,6 +1,7 @@
 """The settlement routes: those that a mount token opens, and the patch, which an API key does."""
 
 import asyncio
+import time
 from collections.abc import AsyncIterator
 from functools import partial
 from typing import Annotated
@@ -15,6 +16,7 @@ from ...wire.mount import ExportState, WithdrawExport
 from ...wire.resources import GitSource
 from ...wire.settlement import Receipt, Retry
 from ..access import connections, identity
+from ..authority.standing import evaluate
 from ..database.runs import Holding
 from ..database.transaction import Transaction
 from ..http.calls import Caller, MountCall, MountCaller
@@ -78,17 +80,23 @@ async def retry_with_key(
     """The same under this key's authority, with the receipt after up to `wait` seconds if it is pending."""
     plane, changes = call.plane, body or Retry()
 
-    def settled_session(tx: Transaction) -> str:
+    def settled(tx: Transaction) -> Holding:
         _may_read(call.key, binding_id, tx)
         claims.require(tx, binding_id)
-        return tx.bindings.get(binding_id).session_id
+        resolution = tx.resolutions.latest(binding_id)
+        assert resolution
+        return tx.resolutions.holding(resolution)
 
-    # A writeback acts under a Run, so that every revocation reaches it. This one's token is never given out.
-    session_id = await call.read(settled_session)
-    resolutions = await runs.resolve(plane, call.key, session_id)
-    run_id = (await call.commit(lambda tx: runs.admit(plane, tx, call.key, session_id, resolutions))).run_id
-    await _check_base(plane, await intake.writable(plane, run_id, binding_id), changes)
-    await plane.db.write(lambda tx: claims.retry(plane, tx, binding_id, run_id, changes))
+    def admit_and_retry(tx: Transaction) -> Receipt:
+        """A writeback acts under a Run, so that every revocation reaches it. Its token is never given out."""
+        run_id = runs.admit(plane, tx, call.key, session_id, resolutions).run_id
+        evaluate(tx.runs.basis(run_id), time.time()).holding(binding_id)
+        return claims.retry(plane, tx, binding_id, run_id, changes).receipt
+
+    holding = await call.read(settled)
+    await _check_base(plane, holding, changes)
+    resolutions = await runs.resolve(plane, call.key, session_id := holding.binding.session_id)
+    await call.commit(admit_and_retry)
     return await _reconciler(request).receipt(binding_id, min(wait, _LONGEST_WAIT))
 
 
