@@ -116,6 +116,9 @@ class GiteaRepo(HostedRepo):
     def close(self, number):
         self.api("PATCH", f"/pulls/{number}", state="closed")
 
+    def open_numbers(self):
+        return sorted(pull["number"] for pull in self.api("GET", "/pulls?state=open"))
+
     def merge_and_delete(self, number):
         # Gitea refuses until it has worked out whether the pull request can be merged.
         merge = {"Do": "merge", "delete_branch_after_merge": True}

@@ -14,6 +14,7 @@ class GitHubRepo(StandInRepo):
     def describe(self, one):
         return {
             "number": one.pull.number, "html_url": one.pull.url, "created_at": one.created_at,
+            "title": one.pull.title, "state": "open" if one.is_open else "closed",
             "head": {"ref": one.pull.branch, "sha": one.commit, "repo": {"id": 2 if one.fork else 1}},
             "base": {"ref": one.pull.base, "repo": {"id": 1}},
         }  # fmt: skip
@@ -56,6 +57,8 @@ class GitHub(StandIn):
             return as_json(401, {"message": "Bad credentials"})
         if not request.headers["User-Agent"]:
             return as_json(403, {"message": "A User-Agent header is required"})
+        if request.command == "PATCH" and (pull := re.fullmatch(r"/pulls/(\d+)", route[3])):
+            return repo.amend(int(pull[1]), request.body, {"state": "closed"})
         if request.headers["X-GitHub-Api-Version"] != "2022-11-28" or route[3] not in ("", "/pulls"):
             return as_json(400, {"message": "Unsupported API version or route"})
         if repo.renamed:

@@ -11,6 +11,8 @@ class GitLabRepo(StandInRepo):
         return {
             "id": 9000 + one.pull.number, "iid": one.pull.number, "web_url": one.pull.url,
             "created_at": one.created_at, "sha": one.commit,
+            "title": "Draft: " * one.pull.draft + one.pull.title,
+            "state": "opened" if one.is_open else "closed",
             "source_branch": one.pull.branch, "target_branch": one.pull.base,
             "source_project_id": 2 if one.fork else 1, "target_project_id": 1,
         }  # fmt: skip
@@ -57,13 +59,15 @@ class GitLab(StandIn):
         if not self.knows(token):
             return as_json(401, {"message": "401 Unauthorized"})
         # A project's path must be one segment, with its slashes encoded.
-        route = re.fullmatch(r"/api/v4/projects/([^/]+)(/merge_requests|)", url.path)
+        route = re.fullmatch(r"/api/v4/projects/([^/]+)(/merge_requests(?:/(\d+))?|)", url.path)
         if not route or not (repo := self.repos.get(unquote(route[1]))):
             return as_json(404, {"message": "404 Project Not Found"})
         if repo.renamed:
             return as_json(301, {}, [("Location", f"{self.url}/api/v4/projects/1")])
         if not route[2]:
             return as_json(200, {"id": 1, "path_with_namespace": repo.name})
+        if route[3] and request.command == "PUT":
+            return repo.amend(int(route[3]), request.body, {"state_event": "close"})
         if request.command == "POST" and token != self.token:
             why = "The request requires higher privileges than provided by the access token."
             return as_json(403, {"error": "insufficient_scope", "error_description": why})

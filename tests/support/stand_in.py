@@ -72,6 +72,16 @@ class StandInRepo(HostedRepo):
     def close(self, number):
         self.opened[number - 1].is_open = False
 
+    def open_numbers(self):
+        return [one.pull.number for one in self.opened if one.is_open]
+
+    def amend(self, number, body, closing):
+        """The one change that the product asks for."""
+        if json.loads(body) != closing:
+            return as_json(400, {"message": "Unknown change"})
+        self.close(number)
+        return as_json(200, self.describe(self.opened[number - 1]))
+
     def merge_and_delete(self, number):
         self.close(number)
         branch = self.opened[number - 1].pull.branch

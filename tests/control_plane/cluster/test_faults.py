@@ -15,7 +15,7 @@ from websockets.exceptions import ConnectionClosed
 
 from checkfu_mount.client.control_plane import ControlPlane
 from checkfu_mount.wire.resources import SessionCreate
-from checkfu_mount.wire.settlement import Outcome
+from checkfu_mount.wire.settlement import Outcome, Retry
 from tests.control_plane.api import Api, ok, refused
 from tests.control_plane.writeback.rig import Rig, add, assert_truthful
 from tests.support.lossy_proxy import OPEN, PUSH
@@ -186,3 +186,21 @@ async def test_a_writeback_that_loses_its_node_or_its_answer_has_one_effect(
         assert_truthful(await bound.receipt(), repo, Outcome.PULL_REQUEST_OPENED)
         assert (proxy.count(PUSH), proxy.count(OPEN)) == (1, 1)
         assert b"+new" in await bound.patch()
+
+
+async def test_a_node_that_wakes_to_open_a_second_pull_request_closes_it(fragile, git_host, small_repo):
+    everywhere = SimpleNamespace(url=fragile.urls, api_key=fragile.api_key, log=fragile.log)
+    async with Rig(everywhere) as rig, rig.behind_proxy(git_host, small_repo) as (bound, repo, proxy):
+        repo.push(small_repo, "main:refs/heads/other")
+        late = proxy.on(OPEN, hold="request")
+        await bound.claim(add(b"notes.txt"))
+        assert await trio.to_thread.run_sync(late.reached.wait, 60)
+        [(worker,)] = fragile.query(f"SELECT worker_id FROM bindings WHERE id = '{bound.id}'")
+        with fragile.suffering("frozen", fragile.node_called(worker)):
+            await bound.reaches(Outcome.UNCERTAIN)
+            await bound.mount.retry(bound.id, Retry(base="other"))
+            await bound.reaches(Outcome.PULL_REQUEST_OPENED)
+            late.release.set()
+            await trio.to_thread.run_sync(eventually, lambda: repo.open_numbers() == [1, 2])
+        await trio.to_thread.run_sync(eventually, lambda: repo.open_numbers() == [1])
+        assert (await bound.receipt()).pull_request_number == 1

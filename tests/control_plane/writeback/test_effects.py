@@ -7,10 +7,11 @@ import pytest
 import trio
 
 from checkfu_mount.wire.errors import Code
-from checkfu_mount.wire.settlement import Outcome
+from checkfu_mount.wire.settlement import Outcome, Retry
 from tests.control_plane.writeback.rig import add, assert_truthful, refusal
 from tests.support.lossy_proxy import FIND, OPEN, PUSH, REFS
 from tests.support.repos import commit, git
+from tests.support.world import eventually
 
 EDIT = add(b"notes.txt")
 
@@ -98,6 +99,23 @@ async def test_a_request_that_arrives_late_is_found_across_restarts(rig, hosted,
     fault.release.set()
     assert_truthful(await bound.reaches(Outcome.PULL_REQUEST_OPENED), repo, Outcome.PULL_REQUEST_OPENED)
     assert (proxy.count(PUSH), proxy.count(OPEN)) == (1, 1)
+
+
+async def test_when_a_lost_request_and_its_retry_both_land_only_the_first_stays_open(rig, hosted, clone):
+    bound, repo, proxy = hosted
+    repo.push(clone, "main:refs/heads/other")
+    first = await hold(hosted, OPEN, "request")
+    rig.restart()
+    assert (await bound.receipt()).outcome is Outcome.UNCERTAIN
+    second = proxy.on(OPEN, hold="request")
+    # A host itself refuses a second one for the same base.
+    await bound.mount.retry(bound.id, Retry(base="other", draft=True))
+    assert await trio.to_thread.run_sync(second.reached.wait, 60)
+    first.release.set()
+    await trio.to_thread.run_sync(eventually, repo.open_numbers)
+    second.release.set()
+    receipt = await bound.reaches(Outcome.PULL_REQUEST_OPENED)
+    assert (receipt.pull_request_number, repo.open_numbers(), len(repo.pulls())) == (1, [1], 2)
 
 
 async def test_a_server_killed_at_each_step_in_turn_finishes_by_itself(rig, hosted):

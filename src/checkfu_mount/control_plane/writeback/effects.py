@@ -4,6 +4,7 @@ Authority and policy are evaluated before each read and each effect. The intent 
 transaction that evaluates authority once more, and the request starts straight after it.
 """
 
+import asyncio
 import logging
 import time
 from contextlib import suppress
@@ -30,6 +31,7 @@ log = logging.getLogger(__name__)
 
 ATTEMPTS = 6
 """Attempts known to have had no effect, after which the writeback fails and waits for a person."""
+_BETWEEN_LOOKS = (0.5, 2, 8, 0)
 
 
 class Step:
@@ -155,10 +157,38 @@ class Step:
     async def _send(self, host: PlainGit, pack: bytes) -> PullRequest | bool:
         if not self._pushing:
             assert isinstance(host, Forge)
-            return await host.open(self._before.proposal)
+            try:
+                opened = await host.open(self._before.proposal)
+            except Unanswered:
+                await self._close_repeats(host)
+                raise
+            return await self._close_repeats(host) or opened
         proposal = self._before.proposal
         await host.push(proposal.branch, self._before.commit, pack, proposal.moves_from)
         return True
+
+    async def _close_repeats(self, host: Forge) -> PullRequest | None:
+        """The pull request that stands, if this request may not have been the only one.
+
+        A node can freeze just before it sends, and wake after another has sent in its place. No test before
+        the sending can rule that out. But a second request follows only once the first is recorded as lost,
+        so each sender that finds that record looks afterwards, and whoever was later takes its own back.
+        """
+        for pause in _BETWEEN_LOOKS:
+            try:
+                claim = await self._plane.db.read(lambda tx: claims.load(tx, self._binding_id))
+                if not (claim and claim.writeback and claim.writeback.lost_at):
+                    return None
+                return await host.close_repeats(
+                    self._before.proposal, self._before.claimed_at, self._permitted
+                )
+            except (Setback, CheckfuError) as error:
+                extra = {"binding_id": self._binding_id, "reason": str(error)}
+                log.warning("a second pull request could not be ruled out", extra=extra)
+                if isinstance(error, Refused):
+                    break
+                await asyncio.sleep(pause)
+        return None
 
     async def _not_found(self, host: PlainGit) -> None:
         limit = host.time_limit if isinstance(host, Forge) and not self._pushing else None

@@ -34,6 +34,8 @@ class PullRequest(Model):
     number: int = _either("number", "iid")
     url: str = _either("html_url", "web_url", pattern=r"^https?://[!-~]+$")
     created_at: datetime
+    title: str = ""
+    state: str = ""
     branch: str = _either("head.ref", "source_branch")
     label: str | None = Field(default=None, validation_alias=AliasPath("head", "label"))
     """On Gitea, once a branch is deleted, only this still names it."""
@@ -48,6 +50,7 @@ class Forge(PlainGit, ABC):
     time_limit: ClassVar[float | None] = None
     """Seconds after which a request for a pull request can no longer take effect, if that is known."""
     _pulls: ClassVar[str] = "/pulls"
+    _closing: ClassVar[tuple[str, dict[str, str]]] = ("PATCH", {"state": "closed"})
 
     async def check_can_open(self) -> None:
         """Refuse what Git would put up with and the API will not: an old name, or a token for Git alone."""
@@ -61,6 +64,25 @@ class Forge(PlainGit, ABC):
 
     async def find(self, branch: str, since: float | None, authorize: Authorize) -> PullRequest | None:
         """The first pull request from `branch`: of all made after `since`, or without it, of those open."""
+        return next(iter(await self._all(branch, since, authorize)), None)
+
+    async def close_repeats(
+        self, proposal: Proposal, since: float, authorize: Authorize
+    ) -> PullRequest | None:
+        """Return the branch's first pull request, and close each later one that `proposal` asked for.
+
+        One with another title is a person's, or comes from a request whose own sender does the same.
+        """
+        pulls, title = await self._all(proposal.branch, since, authorize), self._fields(proposal)["title"]
+        for pull in pulls[1:]:
+            if pull.title == title and pull.state in ("open", "opened"):
+                await authorize()
+                method, fields = self._closing
+                await self._call(method, f"{self._pulls}/{pull.number}", json=fields)
+        return next(iter(pulls), None)
+
+    async def _all(self, branch: str, since: float | None, authorize: Authorize) -> list[PullRequest]:
+        """Oldest first."""
         found, query = [], self._query(branch, open_only=since is None)
         # `Link` says whether to go on, but not where: the token must not follow it to another host.
         for number in range(1, _PAGES + 1):
@@ -73,7 +95,7 @@ class Forge(PlainGit, ABC):
             # Every host lists the newest first.
             too_old = since and page and page[-1].created_at.timestamp() < since - _CLOCK_SKEW
             if too_old or not reply.has_next_page:
-                return min(found, key=lambda pull: pull.number, default=None)
+                return sorted({pull.number: pull for pull in found}.values(), key=lambda pull: pull.number)
         raise Unanswered(f"the Git host lists more than {_PAGES} pages of pull requests")
 
     async def open(self, proposal: Proposal) -> PullRequest:

@@ -11,6 +11,7 @@ _TITLE_CHARACTERS = 255
 
 class GitLab(Forge):
     _pulls = "/merge_requests"
+    _closing = ("PUT", {"state_event": "close"})
 
     def _api(self) -> tuple[str, dict[str, str]]:
         headers = {"Authorization": f"Bearer {self.remote.token}"}
