@@ -5,6 +5,7 @@ import shutil
 import pytest
 
 from tests.control_plane.api import Api
+from tests.control_plane.store.test_checkout import IN_LFS, pointer
 from tests.support.github import running_github
 from tests.support.probes import outcome
 from tests.support.repos import commit, git
@@ -137,3 +138,21 @@ def test_another_host_needs_a_connection_of_its_own_whose_withdrawal_closes_the_
         assert (without.root / "near/file").read_text() == "near"
         # The server still holds it, and gives it to nobody who lacks that Connection.
         assert filled(world.mount(world.admit(tree))) == ["near"]
+
+
+def test_run_names_at_its_start_all_that_it_could_not_get_from_hosts(world):
+    in_lfs = {".gitattributes": IN_LFS, "a.dat": pointer(b"content").encode()}
+    with running_github() as host, running_github() as other_host:
+        near, far = world.repo(in_lfs, "near"), world.repo({"file": ""}, "far")
+        top = world.repo(in_lfs | {".lfsconfig": f"[lfs]\n\turl = {other_host.url}/lfs\n"}, "top")
+        link(top, "near", f"{host.url}/{host.create(near).name}.git", near)
+        link(top, "far", far_url := f"{other_host.url}/{other_host.create(far).name}.git", far)
+        url, script = f"{host.url}/{host.create(top).name}", "echo started >&2"
+        done = world.cli("run", url, "--", "sh", "-c", script, env={"CHECKFU_GIT_TOKEN": host.token})
+    at_the_start = done.stderr.partition("started")[0]
+    for sentence in (
+        "could not be had (.lfsconfig is not followed) shows as its pointer: a.dat",
+        "could not be had shows as its pointer: a.dat (in near)",
+        f"left empty: far (no Connection that may be used leads to {far_url}; run `git submodule update",
+    ):
+        assert sentence in at_the_start

@@ -181,6 +181,22 @@ def test_lfs_content_is_uploaded_to_the_host_and_the_pull_request_tells_of_the_c
     assert pull.body.startswith("    * Data\n\n    Principal: ")
 
 
+@pytest.mark.parametrize("is_elsewhere", [False, True])
+def test_lfs_content_is_not_sent_where_clones_will_not_look_for_it(world, is_elsewhere):
+    with running_github() as host:
+        repo = host.create(LFS)
+        url = f"{host.url}/{repo.name}"
+        mounted = world.mount(world.admit(url, "--pull-request", env={"CHECKFU_GIT_TOKEN": host.token}))
+        address = f"{url}{'-assets' * is_elsewhere}.git/info/lfs".replace("//", "//user:s3cret@")
+        write(mounted.root, {"new.dat": DATA["first"], ".lfsconfig": f"[lfs]\n\turl = {address}\n"})
+        done = world.cli("settle", mounted.path, status=None)
+        said = done.stdout + done.stderr
+        # This host takes no LFS content, which only a settlement that gets as far as sending finds out.
+        assert (".lfsconfig keeps those at" in said, "s3cret" in said) == (is_elsewhere, False), said
+        assert (mounted.status().bindings[0].receipt is None, repo.branches()) == (is_elsewhere, {})
+    assert "new.dat" in world.cli("diff", mounted.path, "--patch").stdout
+
+
 def test_nothing_is_pushed_to_a_host_that_takes_no_lfs_content(world):
     with running_github() as host:
         repo = host.create(LFS)

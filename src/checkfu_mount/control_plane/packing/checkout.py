@@ -17,6 +17,7 @@ from .writer import Writer
 
 ATTRIBUTES = b".gitattributes"
 
+_LFS_CONFIG = b".lfsconfig"
 _ASKED = ("eol", "ident", "working-tree-encoding", "filter")
 _FILES = (Mode.FILE, Mode.EXECUTABLE)
 _NAMED_PATHS = 5
@@ -58,8 +59,10 @@ def convert(
         changes[path] = files[path]._replace(checkout=made if made.oid != files[path].oid else None)
     filled, absent = lfs.fill(writer, pointers if with_lfs else {}, git_folder)
     changes.update(filled)
+    has_config = changes[_LFS_CONFIG] if _LFS_CONFIG in changes else base.find(_LFS_CONFIG)
+    why = " (.lfsconfig is not followed)" if has_config and not git_folder else ""
     problems = {
-        "LFS content that could not be had shows as its pointer": absent,
+        f"LFS content that could not be had{why} shows as its pointer": absent,
         "files with a filter, which is never run, show as Git stores them": filtered,
     }
     return [f"{problem}: {_some(paths)}" for problem, paths in problems.items() if paths]

@@ -80,7 +80,10 @@ class Finder:
         places = await self._plane.db.read(
             lambda tx: [place for place in places if self._may_read(tx, place)]
         )
-        return places, f"no Connection that may be used leads to {url}"
+        problem = f"no Connection that may be used leads to {url}"
+        if self._plane.settings.embedding:  # Its user makes no Connections, but has Git.
+            problem += "; run `git submodule update --init` in your clone, or in the mount"
+        return places, problem
 
     def _may_read(self, tx: Transaction, place: Described) -> bool:
         try:

@@ -76,6 +76,14 @@ def lfs_files(folder: Path) -> dict[Pointer, Path]:
     return {Pointer(path.name, path.stat().st_size): path for path in folder.glob("lfs/objects/*/*/*")}
 
 
+async def lfs_addresses(folder: Path, commit: str) -> list[str]:
+    """Those at which the commit's `.lfsconfig` has a clone look for LFS content."""
+    keys = r"^(lfs\.url|remote\.origin\.lfsurl)$"
+    options = ("--no-includes", "--blob", f"{commit}:.lfsconfig", "-z", "--get-regexp", keys)
+    settings = os.fsdecode((await git.run(folder, "config", *options)).output).split("\0")
+    return [value for setting in settings if (value := setting.partition("\n")[2])]
+
+
 def changes_of(folder: Path) -> list[Change]:
     return [record.change() for record in _RECORDS.validate_json((folder / _CHANGES).read_bytes())]
 

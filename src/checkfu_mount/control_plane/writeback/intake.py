@@ -18,13 +18,15 @@ from ...core import bounds, series
 from ...core.changes import Change
 from ...core.errors import Malformed
 from ...core.manifest import Manifest
-from ...core.names import to_text
+from ...core.names import printable, to_text
 from ...core.policy import Policy
 from ...core.series import Commit
 from ...wire.errors import CheckfuError, Code
 from ...wire.identity import BRANCH_ONLY
+from ...wire.repository import without_credential
 from ...wire.resources import GitSource, PullRequestPolicy, TreeBindingCreate
 from ...wire.settlement import CapturedOutput, Export, PullRequestText
+from ..access import connections, git_hosts, submodule_urls
 from ..authority.standing import evaluate
 from ..database.content import VersionRecord
 from ..database.runs import Holding
@@ -196,6 +198,8 @@ async def _stage_commits(
         if squash or not commits:
             raise
         commit_id = await build(True, "These are one commit because `git fsck --strict` refuses one of them.")
+    if commit.lfs_files(folder):
+        await _require_own_lfs(holding, folder, commit_id)
     if "body" not in fields:
         principal = await plane.db.read(partial(_principal_name, binding.session_id))
         body = default_body(commits, principal, binding.session_id)
@@ -219,6 +223,27 @@ async def _stage_commits(
         claim.writeback = Writeback(commit=commit_id, proposal=proposal, last=last, claimed_at=time.time())
 
     return keep
+
+
+async def _require_own_lfs(holding: Holding, folder: Path, commit_id: str) -> None:
+    """Content goes only to the repository's own address. Clones that look elsewhere would never find it."""
+    assert holding.connection
+    assert holding.tree
+    host = holding.connection.base_url
+
+    def name_at(url: str) -> str:
+        name = submodule_urls.on_host(without_credential(url), host) or ""
+        return name.rstrip("/").removesuffix("/info/lfs").removesuffix(".git").lower()
+
+    own = name_at(connections.address(holding.connection, holding.tree.repository or ""))
+    # A local repository gets the content in its own store, from where its user's Git sends it on.
+    for url in [] if host == git_hosts.LOCAL else await commit.lfs_addresses(folder, commit_id):
+        if name_at(url) != own:
+            elsewhere = printable(without_credential(url))
+            raise Malformed(
+                f"the change has files for Git LFS, and .lfsconfig keeps those at {elsewhere}, "
+                "where nothing is sent: take it out with `diff --patch`"
+            )
 
 
 async def _stage_outputs(
