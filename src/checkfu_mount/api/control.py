@@ -275,8 +275,6 @@ class Mount:
 
     def audit(self) -> Iterator[dict[str, Any]]:
         """The recorded events, oldest first. It works after unmounting too."""
-        if self.is_mounted():
-            self._ask("flush_audit")
         trails = [_events(path) for path in self.state.audit.glob("*")]
         return heapq.merge(*trails, key=lambda event: event["time"])
 
@@ -353,6 +351,6 @@ def _patterns(patterns: Sequence[str]) -> list[str]:
 def _events(path: Path) -> Iterator[dict[str, Any]]:
     with path.open("rb") as lines:
         for line in lines:
-            # A crash or a full disk can cut a line short.
+            # A crash can cut a line short, and a file that is being written ends in zeros.
             with suppress(ValueError):
                 yield json.loads(line)

@@ -48,7 +48,9 @@ def adopt(
     if not (state.holds_work() or settings.options.start_over):
         _refuse_a_second_overlay(hello)
     outline(state).write_text(
-        run.model_dump_json(include={"run_id": True, "bindings": {"__all__": _OUTLINE}})
+        run.model_dump_json(
+            include={"run_id": True, "zero_retention": True, "bindings": {"__all__": _OUTLINE}}
+        )
     )
     return run
 

@@ -22,6 +22,7 @@ from ..wire.mount import RunBinding, RunGrant
 from . import state
 from .audit import Trail
 from .audit_courier import Courier
+from .audit_file import TrailFile
 from .authority.channel import Channel
 from .authority.gate import Gate
 from .authority.table import Checks, Event, State
@@ -111,17 +112,7 @@ class Assembly:
         if history and has_past:
             await history.catch_up()
         tree = FrozenTree(manifest, content, stamp, subtrees)
-        facts = {
-            "mount_path": spec.mount_path,
-            "version": spec.version,
-            "commit": spec.commit,
-            "run_id": run.run_id,
-        }
-        # An embedded control plane is on this very host, and keeps nothing longer than the state folder does.
-        courier = None if self._client.is_embedded or run.zero_retention else Courier(self._client, spec.id)
-        trail = Trail(
-            self._state.audit / f"{spec.id}.jsonl" if self._options.audit else None, {**facts}, courier
-        )
+        trail = self._trail(run, spec)
         self._tasks.start_soon(trail.run)
         member = Member(
             spec, self._binding(tree, folder if writable and not in_kernel else None, gate, trail, monitor)
@@ -141,6 +132,17 @@ class Assembly:
             )
             member.settler = Settler(spec, member.binding, upper, folder, self._policy(spec), self._client)
         return member
+
+    def _trail(self, run: RunGrant, spec: RunBinding) -> Trail:
+        if not self._options.audit:
+            return Trail(None, {})
+        facts = {"mount_path": spec.mount_path, "version": spec.version, "commit": spec.commit}
+        facts["run_id"] = run.run_id
+        file = TrailFile(self._state.audit / f"{spec.id}.jsonl")
+        # An embedded control plane is on this very host, and keeps nothing longer than the state folder does.
+        if self._client.is_embedded or run.zero_retention:
+            return Trail(file, facts)
+        return Trail(file, facts, Courier(self._client, run.run_id, spec.id, file, self._state.path))
 
     def _binding(
         self, tree: FrozenTree, folder: Path | None, gate: Gate, trail: Trail, watcher: Watcher | None = None

@@ -1,93 +1,96 @@
 """The audit trail of one binding: who listed, read or changed which path, and who was denied.
 
-JSON lines with no content in them. Two files take turns, so the trail is bounded; each binding has
-its own, so erasing one is deleting them. Recording only appends to a list.
+JSON lines with no content in them. Each binding has its own files, so erasing a trail is deleting them.
+An event is in its file before the operation returns, so it survives the daemon's death.
 """
 
 import json
 import logging
 import time
+from collections.abc import Mapping
 from datetime import UTC, datetime
-from pathlib import Path
+from json.encoder import encode_basestring_ascii as quoted
 
 import trio
 
-from ..core.limits import MIB
 from ..core.names import to_text
 from .audit_courier import Courier
+from .audit_file import TrailFile
 
 log = logging.getLogger(__name__)
 
-_FILE_BYTES = 16 * MIB
-_FLUSH_AFTER = 0.5
+# Within one period a repeated event is left out, and a thread is taken to be what it was.
+_PERIODS_A_SECOND = 2
 
 
 class Trail:
-    def __init__(self, path: Path | None, facts: dict[str, object], courier: Courier | None = None) -> None:
-        """`facts` go on every line. Without a path nothing is recorded."""
-        self._path, self._courier = path, courier
+    """Turns events into lines."""
+
+    def __init__(
+        self, file: TrailFile | None, facts: Mapping[str, object], courier: Courier | None = None
+    ) -> None:
+        """`facts` end every line, and begin with `mount_path`. Without a file nothing is recorded."""
+        self._file, self._courier = file, courier
         self._facts = json.dumps(facts, separators=(",", ":"))[1:]
-        self._events: list[tuple[float, str, bytes, str, str | None]] = []
+        self._period, self._second = 0, ""
         self._last: tuple[int, str, bytes] | None = None
         self._processes: dict[int, str] = {}
-        self._due = trio.Event()
+        self._has_warned = self._is_erased = False
 
     def record(self, thread: int, action: str, path: bytes, reason: str | None = None) -> None:
-        key = (thread, action, path)
-        if self._path is None or (key == self._last and reason is None):
+        if self._file is None:
+            return
+        now, key = time.time(), (thread, action, path)
+        if int(now * _PERIODS_A_SECOND) != self._period:
+            self._begin_period(now)
+        elif key == self._last and reason is None:
             return
         self._last = key
-        if not self._events:
-            self._due.set()
         process = self._processes.get(thread) or self._processes.setdefault(thread, _describe(thread))
-        self._events.append((time.time(), action, path, process, reason))
+        why = f'"reason":{quoted(reason)},' if reason else ""
+        line = (
+            f'{{"time":"{self._second}.{int(now % 1 * 1e6):06}Z","action":"{action}",'
+            f'"path":{quoted(to_text(path))},{why}{process},{self._facts}\n'
+        ).encode()
+        try:
+            self._file.append(line)
+        except OSError as error:
+            self._note_unwritten(line, error)
+        if self._is_erased:
+            self._file.close()
 
     async def run(self) -> None:
         try:
-            async with trio.open_nursery() as tasks:
-                if self._courier:
-                    tasks.start_soon(self._courier.run)
-                while True:
-                    await self._due.wait()
-                    await trio.sleep(_FLUSH_AFTER)
-                    self._due = trio.Event()
-                    self.flush()
+            if self._courier:
+                await self._courier.run()
+            await trio.sleep_forever()
         finally:
-            self.flush()
+            if self._file:
+                self._file.close()
             if self._courier:
                 await self._courier.finish()
 
-    def flush(self) -> None:
-        events, self._events, self._last = self._events, [], None
-        self._processes.clear()
-        if self._path is None or not events:
-            return
-        lines, second, stamp = [], 0, ""
-        for when, action, path, process, reason in events:
-            if int(when) != second:
-                second = int(when)
-                stamp = datetime.fromtimestamp(second, UTC).strftime("%Y-%m-%dT%H:%M:%S")
-            why = f'"reason":{json.dumps(reason)},' if reason else ""
-            lines.append(
-                f'{{"time":"{stamp}.{int(when % 1 * 1e6):06}Z","action":"{action}",'
-                f'"path":{json.dumps(to_text(path))},{why}{process}'
-            )
-        if self._courier:
-            self._courier.take(lines)
-        try:
-            self._path.parent.mkdir(exist_ok=True)
-            with self._path.open("a") as file:
-                file.writelines(f"{line},{self._facts}\n" for line in lines)
-                if file.tell() > _FILE_BYTES:
-                    self._path.replace(self._path.with_suffix(".old"))
-        except OSError as error:
-            log.warning("audit events were lost", extra={"events": len(events), "reason": str(error)})
-
     def forget(self) -> None:
-        """Drop what has not been written yet."""
-        self._events.clear()
+        """The files are about to be deleted. From now on none is held open, which would keep its blocks."""
+        self._is_erased = True
+        if self._file:
+            self._file.close()
         if self._courier:
             self._courier.stop()
+
+    def _begin_period(self, now: float) -> None:
+        self._period, self._has_warned = int(now * _PERIODS_A_SECOND), False
+        self._second = datetime.fromtimestamp(int(now), UTC).strftime("%Y-%m-%dT%H:%M:%S")
+        self._processes.clear()
+        if self._courier:
+            self._courier.wake()
+
+    def _note_unwritten(self, line: bytes, error: OSError) -> None:
+        if self._courier:
+            self._courier.take_unwritten(line)
+        if not self._has_warned:
+            self._has_warned = True
+            log.warning("audit events could not be written", extra={"reason": str(error)})
 
 
 def _describe(thread: int) -> str:

@@ -57,7 +57,6 @@ class _Command(Request):
         "delete_checkpoint",
         "rollback",
         "fork",
-        "flush_audit",
         "metrics",
         "unmount",
     ]
@@ -178,9 +177,6 @@ class Control:
                 result = await checkpoints.ignored_files(command.checkpoint, command.ignored_of, into)
             case "fork":
                 result = await checkpoints.fork_points(command.checkpoint)
-            case "flush_audit":
-                for member in session.members:
-                    member.binding.trail.flush()
             case "metrics":
                 from .metrics import render
 
