@@ -3,6 +3,7 @@
 import fcntl
 import mmap
 import os
+import shutil
 import signal
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
@@ -250,6 +251,39 @@ def test_a_withdrawal_while_no_daemon_runs_is_in_force_before_the_first_reply(st
         assert {outcome((mounted.path / mode / "own").read_text) for mode in MODES} == {"EACCES"}
     assert mounted.unmount() is (withdrawal != "tree erased")
     assert stage.world.mount_table() == []
+
+
+def test_dirty_mapped_pages_are_kept_through_a_revocation_while_no_daemon_runs(stage):
+    text = "." * 9000
+    session, key = (
+        stage.session(stage.tree(dict.fromkeys(("a", "in/gone"), text)), MODES),
+        stage.api.new_key(),
+    )
+    mounted = stage.mount(session, api=key)
+    paths = [mounted.path / mode / name for mode in MODES for name in ("a", "own")]
+    with ExitStack() as held, ThreadPoolExecutor(1) as pool:
+        for mode in MODES:
+            write(mounted.path / mode, {"own": text})
+        for path in (mounted.root / "in/gone", *paths):
+            opened = held.enter_context(descriptor(path, os.O_RDWR))
+            for offset in (0, 8192):
+                poke(held.enter_context(mmap.mmap(opened, 5, offset=offset)), b"DIRTY")
+        shutil.rmtree(mounted.root / "in")
+        write(mounted.root, {"log": text})
+        log = held.enter_context(descriptor(mounted.root / "log", os.O_WRONLY))
+        pid, keeper = mounted.pid, mounted.keeper
+        os.kill(keeper, signal.SIGSTOP)
+        try:
+            end_process(pid, signal.SIGKILL)
+            stage.api.revoke(key.key["id"])
+            waiting = pool.submit(outcome, os.pwrite, log, b"after the revocation", 0)
+        finally:
+            os.kill(keeper, signal.SIGCONT)
+        assert waiting.result() == "EACCES"
+        assert mounted.unmount()
+    mounted.again(stage.admit(session))
+    assert [path.read_text() for path in paths] == [f"DIRTY{text[5:8192]}DIRTY{text[8197:]}"] * len(paths)
+    assert (mounted.root / "log").read_text() == text
 
 
 BUG = """

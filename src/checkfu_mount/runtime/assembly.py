@@ -28,6 +28,7 @@ from .authority.gate import Gate
 from .authority.table import Checks, Event, State
 from .binding import Binding, Watcher
 from .fuse.caches import KernelCaches
+from .late_pages import LatePages
 from .layout import Layout, first_inode
 from .overlay import kernel
 from .overlay.kernel import KernelOverlay
@@ -47,6 +48,7 @@ class Member:
 
     spec: RunBinding
     binding: Binding
+    late_pages: LatePages
     settler: Settler | None = None
     kernel_overlay: KernelOverlay | None = None
     overlay_note: str | None = None
@@ -114,10 +116,8 @@ class Assembly:
         tree = FrozenTree(manifest, content, stamp, subtrees)
         trail = self._trail(run, spec)
         self._tasks.start_soon(trail.run)
-        member = Member(
-            spec, self._binding(tree, folder if writable and not in_kernel else None, gate, trail, monitor)
-        )
-        member.history = history
+        binding = self._binding(tree, folder if writable and not in_kernel else None, gate, trail, monitor)
+        member = Member(spec, binding, LatePages(folder, self._quota.bytes), history=history)
         # An earlier daemon's kernel overlay is still mounted, and has to be erased or unmounted in its turn.
         is_inherited = closed and self._settings.takes_over and kernel.is_used_in(folder)
         if is_inherited:
@@ -128,9 +128,9 @@ class Assembly:
         if writable:
             member.overlay_note = note
             upper = member.kernel_overlay or PrivateOverlay(
-                member.binding, partial(self._caches.flush, member.binding)
+                binding, partial(self._caches.flush, binding), member.late_pages
             )
-            member.settler = Settler(spec, member.binding, upper, folder, self._policy(spec), self._client)
+            member.settler = Settler(spec, binding, upper, folder, self._policy(spec), self._client)
         return member
 
     def _trail(self, run: RunGrant, spec: RunBinding) -> Trail:

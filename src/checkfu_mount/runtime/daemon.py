@@ -148,7 +148,8 @@ class Daemon:
         places = {member.binding: below_mount_root(member.spec.mount_path) for member in covered}
         origins = Origins(settings.mountpoint, places, await self._background())
         kind = AdapterWithXattrs if settings.options.xattrs else Adapter
-        adapter = kind(layout, self._caches, pump, origins)
+        late_pages = {member.binding: member.late_pages for member in session.members}
+        adapter = kind(layout, self._caches, pump, origins, late_pages)
         self._stack.callback(log.info, "unmounted")
         await self._stack.enter_async_context(mounted(adapter, settings, self._stop))
         self._stack.enter_context(self._caches.connected())

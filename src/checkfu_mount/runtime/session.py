@@ -46,6 +46,9 @@ class Session:
     async def restore(self, exports: dict[str, ExportState]) -> None:
         for settler in self._open_settlers():
             await settler.ledger.restore(exports.get(settler.spec.id, ExportState()))
+        for member in self.members:
+            if member.settler:
+                await member.late_pages.write_back(member.binding)
 
     async def resolve_doubts(self) -> None:
         """A binding whose export got no answer is read-only, so keep asking what became of it."""

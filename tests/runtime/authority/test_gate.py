@@ -2,6 +2,7 @@
 
 import mmap
 import os
+import random
 import signal
 import subprocess
 import sys
@@ -12,6 +13,7 @@ import pytest
 from tests.support.probes import descriptor, outcome, peek, poke, send
 from tests.support.repos import Link
 from tests.support.stage import MODES, binding_id, in_kernel
+from tests.support.ways import remount
 
 FILES = {"a": "alpha" * 10, "b": "bravo", "c": "charlie", "link": Link("a"), "folder/inner": "inner"}
 
@@ -105,6 +107,23 @@ def test_revocation_locks_the_overlay_and_keeps_it_with_its_dirty_mapped_pages(s
     assert mounted.unmount()
     mounted.again(stage.admit(session))
     assert [path.read_text() for path in paths] == ["DIRTY" + FILES["a"][5:]] * len(paths)
+
+
+@pytest.mark.parametrize("ending", ["revocation", "unmount"])
+def test_a_dirty_page_is_kept_although_the_rest_of_its_file_can_no_longer_be_fetched(stage, ending):
+    large = random.Random(0).randbytes(6 << 20)
+    session, key = stage.session(stage.tree({"large": large})), stage.api.new_key()
+    mounted = stage.mount(session, "--cache-size", "1MiB", api=key)
+    with descriptor(mounted.root / "large", os.O_RDWR) as opened, mmap.mmap(opened, 4096) as mapping:
+        poke(mapping, b"DIRTY")
+        if ending == "revocation":
+            stage.api.revoke(key.key["id"])
+        assert mounted.unmount()
+    mounted.again(stage.admit(session))
+    assert (mounted.root / "large").read_bytes() == b"DIRTY" + large[5:]
+    (mounted.root / "large").write_bytes(b"later" + large[5:])
+    remount(mounted)
+    assert (mounted.root / "large").read_bytes()[:5] == b"later"
 
 
 def test_a_program_that_touches_a_revoked_mapping_gets_sigbus(stage, mounted):

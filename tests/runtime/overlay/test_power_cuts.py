@@ -5,7 +5,9 @@ import subprocess
 
 import pytest
 
+from checkfu_mount.host import durable
 from tests.support.power import SYNCED, Disk, cut_after_replacing, write_synced
+from tests.support.repos import write
 from tests.support.ways import needs_root, ways
 
 pytestmark = needs_root("mount a disk image")
@@ -37,6 +39,17 @@ def test_what_was_synced_is_there(world, way):
     os.close(log)
     root = disk.restart(disk.cut())
     assert ((root / "folder/new").read_text(), (root / "log").read_text()) == (SYNCED, "first\nsecond\n")
+
+
+def test_syncing_the_hosts_disk_keeps_everything(world):
+    disk = Disk(world, "checked", {"file": "frozen\n"})
+    write(disk.mounted.root, {"folder/new": SYNCED})
+    with (disk.mounted.root / "file").open("a") as file:
+        file.write("more\n")
+    # What `sync` does to every disk.
+    durable.sync_filesystem(disk.mounted.state.path)
+    root = disk.restart(disk.cut())
+    assert ((root / "folder/new").read_text(), (root / "file").read_text()) == (SYNCED, "frozen\nmore\n")
 
 
 def test_a_file_whose_size_reached_the_disk_before_its_bytes_replaces_nothing(world):

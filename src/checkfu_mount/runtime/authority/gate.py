@@ -96,6 +96,11 @@ class Gate:
     def erased(self) -> bool:
         return self._state.access is Access.ERASED
 
+    @property
+    def awaits_last_pages(self) -> bool:
+        """It is closed, and the kernel has yet to hand over all that mappings made dirty."""
+        return self.denial is not None and self._verdicts[Need.WRITE] is not Verdict.DENY
+
     def doubt(self) -> str | None:
         """Why the tree cannot be read now although nothing was revoked."""
         self._follow_lease()

@@ -8,7 +8,7 @@ import functools
 import os
 import stat
 from collections import Counter
-from collections.abc import Callable, Coroutine, Sequence
+from collections.abc import Callable, Coroutine, Mapping, Sequence
 from contextlib import suppress
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
@@ -17,6 +17,7 @@ from pyfuse3 import EntryAttributes, FileHandleT, FileInfo, InodeT, ModeT, Reque
 
 from ...core.limits import NAME_BYTES
 from ..binding import Attributes, Binding, Handle
+from ..late_pages import LatePages
 from ..layout import Layout
 from ..overlay.node import DISK_BLOCK, Node
 from ..refusals import AcrossBindings, Denied, InDoubt, Unsupported
@@ -51,8 +52,15 @@ def handler(method: Handler[P, R]) -> Handler[P, R]:
 class Adapter(pyfuse3.Operations):
     """Finds the binding that a request is for, calls it, and turns the result into a reply."""
 
-    def __init__(self, layout: Layout, caches: KernelCaches, pump: Pump, origins: Origins) -> None:
-        self.pump = pump
+    def __init__(
+        self,
+        layout: Layout,
+        caches: KernelCaches,
+        pump: Pump,
+        origins: Origins,
+        late_pages: Mapping[Binding, LatePages],
+    ) -> None:
+        self.pump, self._late_pages = pump, late_pages
         self.supports_dot_lookup, self._origins = bool(origins.places), origins
         self.calls: Counter[str] = Counter()
         self.errors: Counter[int] = Counter()
@@ -74,6 +82,8 @@ class Adapter(pyfuse3.Operations):
             binding, number = self._locate(inode)
             path = binding.path(node) if (node := _node_if_any(binding, number)) else b""
             binding.trail.record(caller.pid, "denied", path, f"{operation}: {error}")
+            if operation == "write" and binding.gate.awaits_last_pages:
+                self._late_pages[binding].keep(number, *arguments[1:])
         translated = translate(operation, error)
         self.errors[translated.errno] += 1
         return translated

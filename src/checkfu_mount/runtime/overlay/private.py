@@ -10,6 +10,7 @@ from typing import Protocol
 from ...core.manifest import ROOT
 from ..authority.table import Event
 from ..binding import Binding
+from ..late_pages import LatePages
 from ..tree.frozen import FIRST_NEW
 from .node import Node, Row
 from .upper import Item, Snapshot, Usage
@@ -20,8 +21,8 @@ class PrivateOverlay:
 
     kind = "default"
 
-    def __init__(self, binding: Binding, flush: Callable[[], Awaitable[None]]) -> None:
-        self._binding, self._flush = binding, flush
+    def __init__(self, binding: Binding, flush: Callable[[], Awaitable[None]], late_pages: LatePages) -> None:
+        self._binding, self._flush, self._late_pages = binding, flush, late_pages
 
     @asynccontextmanager
     async def snapshot(self, pause: bool = True) -> AsyncIterator[Snapshot]:
@@ -37,7 +38,7 @@ class PrivateOverlay:
         self._binding.gate.apply(Event.UNSEAL)
 
     def is_untouched(self) -> bool:
-        return self._binding.store.is_untouched()
+        return self._binding.store.is_untouched() and not self._late_pages.exist()
 
     def usage(self) -> Usage:
         store = self._binding.store
