@@ -136,6 +136,7 @@ TARGETS = {
             b"n/m=./a b",
             b"git@git.example:a/b",
             b"ftree_" + b"0" * 32,
+            b"n=https://a\x1e?",
             b"~a\0",
             b"file://[/a",
             b"a" * 256,

@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple
 from urllib.parse import SplitResult, unquote, urlsplit
 
 from ..core import globs, pages
-from ..core.names import MOUNT_ROOT, check_disjoint
+from ..core.names import MOUNT_ROOT, check_disjoint, printable
 from ..wire.errors import CheckfuError, Code
 from .git import Git
 
@@ -117,6 +117,8 @@ def _parse(text: str, as_folder: bool) -> Source:
                 Code.USAGE, "a URL must hold no user or password: set CHECKFU_GIT_TOKEN instead"
             )
         location = f"{url.scheme}://{url.netloc.lower()}{url.path.rstrip('/')}"
+        if not location.isprintable() or " " in url.netloc:
+            raise CheckfuError(Code.USAGE, f"'{printable(location)}' holds a character that no URL can")
         path = urlsplit(pages.read(location).repository).path
         return Source(
             "url", location, name or unquote(path.rpartition("/")[2]).removesuffix(".git") or "repository"
