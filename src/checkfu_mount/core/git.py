@@ -4,7 +4,7 @@ import codecs
 import enum
 import hashlib
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 NO_OID = bytes(20)
 
@@ -29,6 +29,14 @@ class Mode(enum.IntEnum):
     EXECUTABLE = 0o100755
     SYMLINK = 0o120000
     SUBMODULE = 0o160000
+
+
+def config_variables(settings: Mapping[str, str]) -> dict[str, str]:
+    """The environment that gives Git these settings. Unlike `-c`, it keeps them off the command line."""
+    variables = {"GIT_CONFIG_COUNT": str(len(settings))}
+    for number, (name, value) in enumerate(settings.items()):
+        variables |= {f"GIT_CONFIG_KEY_{number}": name, f"GIT_CONFIG_VALUE_{number}": value}
+    return variables
 
 
 def patch_options(renames: bool) -> list[str]:

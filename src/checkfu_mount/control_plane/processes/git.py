@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from ...core.git import ISOLATED_ENVIRONMENT
+from ...core.git import ISOLATED_ENVIRONMENT, config_variables
 from ...wire.errors import CheckfuError, Code
 from ...wire.identity import Provider
 from ..access.reach import Reach
@@ -55,19 +55,15 @@ class Remote:
 
 
 def environment(store: Path, config: Mapping[str, str] = {}) -> dict[str, str]:
-    settings = {**_CONFIG, **config}
     variables = ISOLATED_ENVIRONMENT | {
         "GIT_DIR": str(store),
         "GIT_ALLOW_PROTOCOL": "",
         "GIT_NO_REPLACE_OBJECTS": "1",
-        "GIT_CONFIG_COUNT": str(len(settings)),
     }
     # Git's TLS library may not look at this variable, which the rest of the server does.
     if "SSL_CERT_FILE" in os.environ:
         variables["GIT_SSL_CAINFO"] = os.environ.get("GIT_SSL_CAINFO", os.environ["SSL_CERT_FILE"])
-    for number, (name, value) in enumerate(settings.items()):
-        variables |= {f"GIT_CONFIG_KEY_{number}": name, f"GIT_CONFIG_VALUE_{number}": value}
-    return variables
+    return variables | config_variables({**_CONFIG, **config})
 
 
 async def run(

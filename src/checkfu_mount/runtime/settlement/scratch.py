@@ -18,7 +18,7 @@ from typing import IO
 
 import trio
 
-from ...core.git import ISOLATED_ENVIRONMENT
+from ...core.git import ISOLATED_ENVIRONMENT, config_variables
 from ...core.limits import GIB, MIB, human_size
 from ...core.names import ancestors, printable, to_text
 from ...host.environment import inherited
@@ -137,15 +137,12 @@ class Repository:
             (self.git_folder / name).mkdir(parents=True)
         (self.git_folder / "HEAD").write_text("ref: refs/heads/main\n")
         self.is_sparse = "index.sparse" in config
-        settings = {**_CONFIG, **config}
         self._variables = ISOLATED_ENVIRONMENT | {
             "GIT_DIR": str(self.git_folder),
             "GIT_WORK_TREE": str(self.work_tree),
             "GIT_FLUSH": "0",
-            "GIT_CONFIG_COUNT": str(len(settings)),
+            **config_variables({**_CONFIG, **config}),
         }
-        for number, (name, value) in enumerate(settings.items()):
-            self._variables |= {f"GIT_CONFIG_KEY_{number}": name, f"GIT_CONFIG_VALUE_{number}": value}
 
     async def ask(
         self, *arguments: str, feed: bytes | IO[bytes] = b"", succeeds: Sequence[int] = (0,)

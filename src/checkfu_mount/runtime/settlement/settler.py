@@ -131,18 +131,24 @@ class Settler:
         # An export of release 0.1.0 has no file of commits.
         is_saved = settled and (form == "patch" or self._saved(form).exists())
         file = self._saved(form).open("rb") if is_saved else tempfile.TemporaryFile(dir=self._folder)  # noqa: SIM115
-        try:
+        async with self.releasing(file):
             if not settled:
                 async with self.surveyed(excluded) as survey:
                     if form == "patch":
                         await (await patch_of(survey)).write(file)
                     else:
                         await write_archive(survey, await self._series(survey), None, file)
+        return file
+
+    @asynccontextmanager
+    async def releasing(self, file: IO[bytes]) -> AsyncIterator[None]:
+        """The block fills `file`, and the gate is asked afterwards. If either fails, it is closed."""
+        try:
+            yield
             await self.gate.admit(Need.EXPORT)
         except BaseException:
             file.close()
             raise
-        return file
 
     async def export(self, survey: Survey, text: PullRequestText) -> None:
         """Send a survey that is within its bounds. Call it inside `surveyed`."""

@@ -26,14 +26,10 @@ async def sides_of(
 ) -> IO[bytes]:
     """The caller closes it."""
     file = tempfile.TemporaryFile(dir=scratch)  # noqa: SIM115
-    try:
+    async with settler.releasing(file):
         with settler.gate.guard(Need.SLOW_WORK):
             async with settler.turn, settler.upper.snapshot() as snapshot:
                 await _write(View(tree, snapshot), changes, file, settler.upper.usage().bytes_quota)
-        await settler.gate.admit(Need.EXPORT)
-    except BaseException:
-        file.close()
-        raise
     return file
 
 
