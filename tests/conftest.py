@@ -2,7 +2,10 @@ import pytest
 from hypothesis import settings
 
 from checkfu_mount.runtime import mounts
+from tests.support import forked
 from tests.support.world import World
+
+forked.is_allowed = True
 
 settings.register_profile("quick", derandomize=True, deadline=None, database=None, max_examples=100)
 settings.register_profile("thorough", deadline=None, database=None, max_examples=2000)

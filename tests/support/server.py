@@ -4,6 +4,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+from . import forked
+
 
 def self_signed(folder):
     """A certificate for 127.0.0.1, and its key."""
@@ -25,14 +27,12 @@ class Server:
 
     def start(self):
         port = self.url.rpartition(":")[2] if self.url else 0
-        command = [sys.executable, "-m", "checkfu_mount", "serve", "--data", str(self.data)]
+        command = ["serve", "--data", str(self.data)]
         # The lifeline is its standard input, so it cannot outlive a test run that is killed.
         command += ["--listen", f"127.0.0.1:{port}", "--lifeline-fd", "0", *self.arguments]
         self.data.parent.mkdir(parents=True, exist_ok=True)
         with self.log.open("ab") as log:
-            self._process = subprocess.Popen(
-                command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=log, **self._process_options
-            )
+            self._process = self._spawn(command, log)
         self.pid = self._process.pid
         line = self._process.stdout.readline().decode()
         if not line.startswith("listening on "):
@@ -42,6 +42,14 @@ class Server:
         key_file = self.data / "api.key"
         self.api_key = key_file.read_text().strip() if key_file.exists() else None
         return self
+
+    def _spawn(self, command, log):
+        if forked.is_allowed and self._process_options.keys() <= {"env"}:
+            return forked.Forked(command, log, **self._process_options)
+        streams = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": log}
+        return subprocess.Popen(
+            [sys.executable, "-m", "checkfu_mount", *command], **streams, **self._process_options
+        )
 
     def stop(self):
         """Send SIGTERM, and return the exit status."""

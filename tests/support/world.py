@@ -19,10 +19,11 @@ from checkfu_mount.api import Mount
 from checkfu_mount.api.children import STORE
 from checkfu_mount.api.store import Store
 from checkfu_mount.core.git import ISOLATED_ENVIRONMENT
-from checkfu_mount.host import processes
+from checkfu_mount.host import processes, sockets
 from checkfu_mount.runtime import mounts
 from checkfu_mount.runtime.state import StateFolder
 
+from . import forked
 from .invariants import overlays_in, require_sound
 from .repos import make_repo
 from .server import Server
@@ -56,7 +57,9 @@ class Mounted(Mount):
 
     def kill(self, number=signal.SIGKILL):
         """Signal the daemon, and wait until it has gone. SIGKILL takes its keeper too, so none follows."""
-        pid, keeper = self.pid, self.keeper
+        # Not by `status`, which waits for ten seconds while an export has no answer.
+        with eventually(lambda: sockets.connect(self.state.control)) as line:
+            keeper = parent_of(pid := processes.peer(line))
         if number == signal.SIGKILL:
             end_process(keeper, number)
         end_process(pid, number)
@@ -112,7 +115,20 @@ class World:
         """What `admit --json` printed, and `token_file`."""
         assert self.server
         token = self.folder / f"token-{next(self._numbers)}"
-        return self.json("admit", *arguments, "--token-file", token, **options) | {"token_file": token}
+        run = self._forked_json if forked.is_allowed and not options else self.json
+        return run("admit", *arguments, "--token-file", token, **options) | {"token_file": token}
+
+    def _forked_json(self, *arguments):
+        with (
+            tempfile.TemporaryFile() as errors,
+            forked.Forked([*arguments, "--json"], errors, self.env, self.folder) as process,
+        ):
+            process.stdin.close()
+            printed, status = process.stdout.read(), process.wait()
+            errors.seek(0)
+            said = errors.read().decode(errors="replace")
+        assert (status, "Traceback" in said) == (0, False), said
+        return json.loads(printed)
 
     def mount(self, admitted, *options):
         number = next(self._numbers)
