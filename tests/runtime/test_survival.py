@@ -165,6 +165,51 @@ def test_each_change_of_names_takes_effect_once_whether_its_daemon_dies_before_o
     assert (root / "new").stat().st_nlink == 2
 
 
+WITHOUT_RESEND = """
+from checkfu_mount.runtime.binding import Binding
+from checkfu_mount.runtime.keeper import device
+device._HAS_RESEND = 0
+def dying(name):
+    change = getattr(Binding, name)
+    async def changed(self, *arguments):
+        result = await change(self, *arguments)
+        once(name) and os.kill(os.getpid(), 9)
+        return result
+    setattr(Binding, name, changed)
+for name in ("make", "link", "remove", "rename", "change"):
+    dying(name)
+"""
+
+
+def test_a_kernel_that_cannot_resend_shows_what_a_failed_call_has_changed(world):
+    with_fault(world, WITHOUT_RESEND)
+    mounted = world.mounted({"a": "alpha", "b": "bravo", "c": "charlie"})
+    root = mounted.root
+
+    def seen():
+        return "".join(name for name in "abcdef" if (root / name).exists()), (
+            root / "c"
+        ).stat().st_mode & 0o777
+
+    assert seen() == ("abc", 0o644)
+    for step, result in (
+        ((os.mkdir, root / "d"), ("abcd", 0o644)),
+        ((os.link, root / "c", root / "e"), ("abcde", 0o644)),
+        ((os.unlink, root / "a"), ("bcde", 0o644)),
+        ((os.rename, root / "b", root / "f"), ("cdef", 0o644)),
+        ((os.chmod, root / "c", 0o600), ("cdef", 0o600)),
+    ):
+        assert outcome(*step) == "ECONNABORTED"
+        mounted.status()
+        assert seen() == result
+    # A name whose change was answered is left alone.
+    (root / "new").mkdir()
+    with descriptor(root / "new") as folder:
+        kill_daemon(mounted)
+        mounted.status()
+        assert os.readlink(f"/proc/self/fd/{folder}") == str(root / "new")
+
+
 def test_exchanges_in_a_loop_each_take_effect_once_through_random_kills(world):
     mounted = world.mounted({"a": "alpha", "b": "bravo"})
     one, other = mounted.root / "a", mounted.root / "b"

@@ -156,6 +156,9 @@ class Daemon:
         (await self._background()).start_soon(enforcer.watch)
         for member in session.members if settings.takes_over else ():
             self._caches.sweep_unlinked(member.binding)
+        if settings.takes_over:
+            own = [member for member in session.members if member.settler and not member.kernel_overlay]
+            await adapter.once.outdate_failed(member.binding for member in own)
         await enforcer.cleared()
 
         async def close_gates() -> None:

@@ -65,9 +65,7 @@ class Adapter(pyfuse3.Operations):
         self.calls: Counter[str] = Counter()
         self.errors: Counter[int] = Counter()
         self.layout, self._caches = layout, caches
-        self._once = Once(
-            caches.memory, pump.takeover.resent if pump.takeover else (), pump.after_reply.append
-        )
+        self.once = Once(caches, pump)
         self._locate = layout.locate
         self._handles, self._open = caches.handles, caches.handles.open
         self._looked_up = caches.looked_up
@@ -158,7 +156,7 @@ class Adapter(pyfuse3.Operations):
         self, parent_inode: InodeT, name: bytes, mode: ModeT, flags: int, ctx: RequestContext
     ) -> tuple[FileInfo, EntryAttributes]:
         binding, folder = self._locate(parent_inode)
-        node = await self._once.make(binding, folder, name, mode, ctx)
+        node = await self.once.make(binding, folder, name, mode, ctx)
         # The kernel drops written pages at the next `stat`, so filling them only costs time and requests.
         direct = flags & os.O_ACCMODE == os.O_WRONLY and self.pump.handshake.maps_direct_files
         return self._file_info(Handle(binding, node, ctx, True), flags, direct), self._entry(binding, node)
@@ -207,14 +205,14 @@ class Adapter(pyfuse3.Operations):
         self, parent_inode: InodeT, name: bytes, mode: ModeT, ctx: RequestContext
     ) -> EntryAttributes:
         binding, folder = self._locate(parent_inode)
-        return self._entry(binding, await self._once.make(binding, folder, name, stat.S_IFDIR | mode, ctx))
+        return self._entry(binding, await self.once.make(binding, folder, name, stat.S_IFDIR | mode, ctx))
 
     @handler
     async def mknod(
         self, parent_inode: InodeT, name: bytes, mode: ModeT, rdev: int, ctx: RequestContext
     ) -> EntryAttributes:
         binding, folder = self._locate(parent_inode)
-        return self._entry(binding, await self._once.make(binding, folder, name, mode, ctx, device=rdev))
+        return self._entry(binding, await self.once.make(binding, folder, name, mode, ctx, device=rdev))
 
     @handler
     async def symlink(
@@ -222,7 +220,7 @@ class Adapter(pyfuse3.Operations):
     ) -> EntryAttributes:
         binding, folder = self._locate(parent_inode)
         return self._entry(
-            binding, await self._once.make(binding, folder, name, stat.S_IFLNK | 0o777, ctx, target=target)
+            binding, await self.once.make(binding, folder, name, stat.S_IFLNK | 0o777, ctx, target=target)
         )
 
     @handler
@@ -230,12 +228,12 @@ class Adapter(pyfuse3.Operations):
         self, inode: InodeT, new_parent_inode: InodeT, new_name: bytes, ctx: RequestContext
     ) -> EntryAttributes:
         binding, number, folder = self._together(inode, new_parent_inode)
-        return self._entry(binding, await self._once.link(binding, number, folder, new_name, ctx))
+        return self._entry(binding, await self.once.link(binding, number, folder, new_name, ctx))
 
     @handler
     async def unlink(self, parent_inode: InodeT, name: bytes, ctx: RequestContext) -> None:
         binding, folder = self._locate(parent_inode)
-        await self._once.remove(binding, folder, name, ctx)
+        await self.once.remove(binding, folder, name, ctx)
 
     rmdir = unlink
 
@@ -253,7 +251,7 @@ class Adapter(pyfuse3.Operations):
         if flags & ~(pyfuse3.RENAME_NOREPLACE | pyfuse3.RENAME_EXCHANGE):
             raise Unsupported
         replace, exchange = not flags & pyfuse3.RENAME_NOREPLACE, bool(flags & pyfuse3.RENAME_EXCHANGE)
-        await self._once.rename(binding, (old, name_old), (new, name_new), ctx, replace, exchange)
+        await self.once.rename(binding, (old, name_old), (new, name_new), ctx, replace, exchange)
 
     @handler
     async def statfs(self, ctx: RequestContext) -> pyfuse3.StatvfsData:

@@ -19,7 +19,7 @@ _FIRST_ROW, _ROW = 8, 3
 _FIRST_BYTES = 1 << 16
 KIND = 3 << 62
 """The bits of a key that say what its row is about."""
-INODE, EXCHANGE, HANDLE = 0, 1 << 62, 2 << 62
+INODE, EXCHANGE, HANDLE, CHANGE = 0, 1 << 62, 2 << 62, 3 << 62
 
 
 class Memory:

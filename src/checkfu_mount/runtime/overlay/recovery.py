@@ -35,6 +35,7 @@ def recover(storage: "Storage") -> None:
             storage.tables.put_node(*change)
         for folder, name, entry in entries:
             storage.tables.put_entry(folder, name, entry)
+    storage.last_recovered = records[-1] if records else None
     storage.journal.start()
     for number, new in changed.items():
         # The next commit finds out which of the two is still needed.

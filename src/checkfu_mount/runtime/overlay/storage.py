@@ -26,7 +26,7 @@ from .batches import in_batches
 from .database import DISK_FULL, EntryChange, NodeChange
 from .files import FOLDER, Files
 from .history import Released
-from .journal import Journal, Position
+from .journal import Journal, Position, Record
 from .node import Node
 from .tables import Tables
 
@@ -76,6 +76,8 @@ class Storage:
         """Held through each commit."""
         self.has_changes = False
         """There is something for the next commit to do."""
+        self.last_recovered: Record | None = None
+        """An earlier daemon's last operation, which is the only one that it may not have answered."""
 
     def open(self) -> None:
         """Take up whatever an earlier daemon left. Call it before anything else."""
