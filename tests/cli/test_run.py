@@ -62,15 +62,18 @@ def test_the_command_reaches_no_source_state_secret_or_other_process(world):
     assert leftovers(world) == []
 
 
-def test_without_namespaces_it_says_so_and_holds_no_git_token(world):
+def test_with_no_sandbox_it_says_so_and_holds_no_git_token(world):
     repo, env = world.repo(FILES), without_namespaces(world)
-    done = world.cli("run", repo, "--patch", "p", *sh("pwd; echo new > new"), env=env)
-    assert "no sandbox (bwrap: No permissions" in done.stderr
+    done = world.cli("run", repo, "--no-sandbox", "--patch", "p", *sh("pwd; echo new > new"), env=env)
+    assert "with nothing isolated" in done.stderr
     assert done.stdout.endswith("/mnt/repo\n")
     assert applied(repo, (world.folder / "p").read_bytes())["new"] == b"new\n"
     env["CHECKFU_GIT_TOKEN"] = "s3cret"
-    refused = world.cli("run", f"{world.server.url}/a/b", *sh("touch ran"), env=env, status=71)
-    assert "COMMAND could read the Git token" in refused.stderr
+    url = f"{world.server.url}/a/b"
+    refused = world.cli("run", url, *sh("touch ran"), env=env, status=71).stderr
+    assert ("no sandbox can be made" in refused, "--no-sandbox" in refused) == (True, False)
+    refused = world.cli("run", url, "--no-sandbox", *sh("touch ran"), env=env, status=2).stderr
+    assert "COMMAND could then read the Git token" in refused
     assert leftovers(world) == []
 
 

@@ -44,6 +44,7 @@ def test_a_settings_file_loses_only_its_secrets(tmp_path, name, kept, secret):
     path = tmp_path / name
     path.parent.mkdir(exist_ok=True)
     path.write_bytes(kept.encode())
-    assert list(credentials.settings(str(tmp_path), {})) == []
+    assert str(path) in credentials.settings(str(tmp_path), {})
+    assert credentials.without_secrets(str(path)) is None
     path.write_bytes((kept + secret).encode())
-    assert list(credentials.settings(str(tmp_path), {})) == [(str(path), kept.encode())]
+    assert credentials.without_secrets(str(path)) == kept.encode()

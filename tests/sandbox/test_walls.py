@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import signal
 import socket
@@ -197,7 +198,9 @@ def test_a_symlink_left_in_the_layer_leads_no_write_to_the_host(user, elsewhere)
 
 def test_the_command_cannot_take_the_walls_down_but_can_nest_a_sandbox(user):
     repo = user.world.repo(FILES, "home/repo")
-    nested = "--ro-bind / / --dev /dev --proc /proc --unshare-pid --unshare-net --bind $PWD $PWD"
+    # A new `/proc` would let root change the kernel's settings.
+    proc = "--bind /proc /proc" if user.is_root else "--proc /proc --unshare-pid"
+    nested = f"--ro-bind / / --dev /dev {proc} --unshare-net --bind $PWD $PWD"
     script = f"""
         for line in 'umount -l {repo}' 'umount -l /mnt/session' 'mount -o remount,bind,rw /'; do
             $line 2>/dev/null || unshare -Urm $line 2>/dev/null || echo held
@@ -274,11 +277,45 @@ def test_a_share_that_cannot_be_is_refused_before_anything_is_mounted(world, sha
 @pytest.mark.parametrize(
     ("option", "risk"), [("--hide=.env", "read the hidden paths"), ("--no-network", "reach the network")]
 )
-def test_what_needs_walls_is_refused_where_namespaces_are_forbidden(world, option, risk):
+def test_what_needs_walls_is_refused_without_them(world, option, risk):
     world.repo(FILES)
-    done = world.cli("run", "repo", option, *sh("echo ran"), env=without_namespaces(world), status=71)
-    assert (done.stdout, f"COMMAND could {risk}" in done.stderr) == ("", True)
+    done = world.cli("run", "repo", option, "--no-sandbox", *sh("echo ran"), status=2)
+    assert (done.stdout, f"COMMAND could then {risk}" in done.stderr) == ("", True)
     assert leftovers(world) == []
+
+
+def test_where_namespaces_are_forbidden_nothing_runs_unasked_and_only_new_work_is_dropped(world):
+    world.repo(FILES)
+    env, first = without_namespaces(world), ["run", "repo", "--name", "job", "--keep"]
+
+    def refused(*arguments):
+        done = world.cli(*arguments, *sh("echo ran"), env=env, status=71)
+        assert done.stdout == ""
+        assert re.search("to mend it: .*sudo .*--no-sandbox.*bwrap: No permissions", done.stderr, re.DOTALL)
+
+    refused(*first)
+    assert leftovers(world) == []
+    done = world.cli(*first, "--no-sandbox", *sh("echo work > new"), env=env)
+    assert "run --resume job --no-sandbox\n" in done.stderr
+    refused("run", "--resume", "job")
+    refused("run", "--from", "job", "--name", "fork", "--keep")
+    assert [row["name"] for row in world.json("list")] == ["job"]
+    assert world.cli("run", "--resume", "job", *sh("cat new")).stdout == "work\n"
+
+
+@as_root
+@pytest.mark.parametrize("user", ["ordinary"], indirect=True)
+def test_a_mount_that_could_not_be_unmounted_is_refused_with_the_remedy(user):
+    user.world.repo(FILES, "home/repo")
+    user.shell("true")
+    etc = user.world.folder / "etc"
+    layers = f"lowerdir=/etc,upperdir={etc}/upper,workdir={etc}/work"
+    user.mounts += [
+        ["mkdir", "-p", etc / "upper", etc / "work"],
+        ["mount", "-t", "overlay", "-o", layers, "none", "/etc"],
+        ["rm", "-f", "/etc/mtab"],
+    ]
+    assert "to mend it: sudo ln -sf /proc/self/mounts" in user.run("repo", script="true", status=71).stderr
 
 
 def test_any_other_failure_of_the_sandbox_never_runs_the_command_without_one(world):

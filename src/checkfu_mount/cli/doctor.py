@@ -18,8 +18,10 @@ from ..core.names import printable
 from ..runtime import mounts
 from ..runtime.state import StateFolder, home
 from ..sandbox import process
+from ..sandbox.hangs import Hangs
+from ..sandbox.inside import kernel
 from ..wire.errors import CheckfuError
-from . import apparmor, options, output, remote
+from . import apparmor, options, output, remote, sandbox
 from .exits import Exit
 
 if TYPE_CHECKING:
@@ -81,15 +83,18 @@ def _fuse() -> Iterator[Finding]:
 
 
 def _kernel() -> Iterator[Finding]:
-    if obstacle := process.obstacle():
-        remedy = "sudo sysctl -w user.max_user_namespaces=15000 (in a container, allow user namespaces)"
-        if not shutil.which("bwrap"):
-            remedy = "sudo apt-get install bubblewrap"
-        else:
-            remedy = apparmor.namespace_remedy() or remedy
-        yield Finding("namespaces", "warn", f"`run` cannot isolate its command: {obstacle}", remedy)
+    if obstacle := Hangs(mounts.rows()).obstacle():
+        yield Finding("namespaces", "warn", f"`run` cannot start: {obstacle}", "mend or unmount it")
+    elif obstacle := process.obstacle():
+        detail = f"`run` cannot isolate its command, so will not start it: {obstacle}"
+        yield Finding("namespaces", "warn", detail, sandbox.remedy())
     else:
         yield Finding("namespaces", "ok", "`run` can isolate its command")
+    if kernel.can_scope_sockets():
+        yield Finding("abstract sockets", "ok", "`run` keeps its command from the host's")
+    else:
+        detail = "`run`'s command can reach the host's, such as an X server's, unless it has --no-network"
+        yield Finding("abstract sockets", "warn", detail, "boot Linux 6.12 or later, with Landlock")
     release = os.uname().release
     version = tuple(map(int, re.findall(r"\d+", release)[:2]))
     if version >= (6, 6):

@@ -61,6 +61,7 @@ class _RunCommand(click.Command):
     help="Let it read and write PATH for real. Repeatable.",
 )
 @click.option("--network/--no-network", default=None, help="Or give it loopback only.  [default: network]")
+@click.option("--no-sandbox", is_flag=True, help="Isolate nothing: for a machine that allows no sandbox.")
 @options.patch_option
 @click.option(
     "--outputs", type=click.Path(file_okay=False), help="Save what it puts in /mnt/session/outputs here."
@@ -93,12 +94,12 @@ def run_command(context: click.Context, /, sources: list[str], resume: str | Non
     launch.name, launch.meanwhile = given["name"], _load_delivery
     notes = launch.notes = _with_choices(launch.notes or Notes(), given)
     options.require_writable(notes.patch)
-    sandbox = Sandbox(launch, notes)
+    sandbox = Sandbox(launch, notes, is_wanted=not given["no_sandbox"])
     is_at_head = sources and not (launch.terms.ref or launch.terms.uncommitted)
     inquiries = _ask_about_uncommitted(launch.sources) if is_at_head else []
     failure = None
     with ExitStack() as afterwards, sandbox.mounted() as mount:
-        afterwards.callback(lambda: _say_if_kept(mount, failure))
+        afterwards.callback(lambda: _say_if_kept(mount, failure, given["no_sandbox"]))
         # These two only look at a settlement again, or send it again, so they must not take it back.
         is_turn = resume and not (given["retry"] or context.meta["command"] == ["true"])
         if is_turn and not turns.begin(mount):
@@ -148,9 +149,10 @@ def _writes_back(mount: Mount) -> bool:
     return (origin.terms.pull_request or not origin.sources) and any(diff.changes for diff in mount.diff())
 
 
-def _say_if_kept(mount: Mount, failure: Exit | None) -> None:
+def _say_if_kept(mount: Mount, failure: Exit | None, no_sandbox: bool) -> None:
     if mount.state.holds_work():
-        again = f"checkfu-mount run --resume {mount.label} {_ADVICE.get(failure, '')}"
+        option = " --no-sandbox" if no_sandbox else ""
+        again = f"checkfu-mount run --resume {mount.label}{option} {_ADVICE.get(failure, '')}"
         output.note(f"the work is kept. To take it up: {again.strip()}")
         output.note(f"to drop it: checkfu-mount unmount --discard {mount.label}")
 

@@ -2,6 +2,7 @@
 
 import dataclasses
 import os
+import shutil
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -24,15 +25,21 @@ _PLACES_NAMED = 8
 class Sandbox:
     """Made before anything is mounted, so that a wrong `--share` is refused at once."""
 
-    def __init__(self, launch: Launch, notes: Notes) -> None:
-        self._launch, self._notes = launch, notes
+    def __init__(self, launch: Launch, notes: Notes, is_wanted: bool) -> None:
+        self._launch, self._notes, self._is_wanted = launch, notes, is_wanted
+        self._is_unused = not launch.state.record.exists()
+        """Whether the work is new, and no command has started in it."""
         self._layered: list[str] = []
         local = {source.location: source.name for source in launch.sources if source.is_local}
         self._walls = Walls(local, [home(), *(other.path for other in StateFolder.all())], notes.shares)
         notes.shares = self._walls.shares  # absolute, since a later turn may start in another folder
+        if not is_wanted and (risk := self._risk_without()):
+            raise CheckfuError(Code.USAGE, f"--no-sandbox is refused, since COMMAND could then {risk}")
+        if is_wanted and (obstacle := self._walls.hangs.obstacle()):
+            raise CheckfuError(Code.MACHINE, f"{obstacle}; mend or unmount it")
         # Otherwise the command's own start shows whether there can be a sandbox. Here a fetch comes first.
         if notes.holds_token and (obstacle := process.obstacle()):
-            self._refuse_if_needed(obstacle)
+            raise self._refusal(obstacle)
 
     @contextmanager
     def mounted(self) -> Iterator[Mount]:
@@ -46,16 +53,29 @@ class Sandbox:
             if mountpoints.is_outside_home(launch.mountpoint, launch.state):
                 afterwards.callback(mountpoints.clear, launch.mountpoint, launch.state)
             with launch.owned() as mount:
-                yield mount
+                try:
+                    yield mount
+                except CheckfuError:
+                    # Or it would be kept under its name, and the same command could not be given again.
+                    if self._is_unused:
+                        mount.unmount(discard=True)
+                    raise
 
     def run(self, arguments: Sequence[str]) -> Ending:
         state, environment = self._launch.state, self._walls.environment()
+        if not self._is_wanted:
+            self._is_unused, folder = False, self._folder(str(self._launch.mountpoint))
+            output.note(f"no sandbox: running in {folder} with nothing isolated")
+            return process.run_plainly(Command(arguments, folder, environment))
         folder = self._folder(MOUNT_ROOT)
         layer.prepare(state.layer)
         plan = self._walls.plan(self._launch.mountpoint, state.layer)
         self._layered = plan.layered
 
         def announce(in_memory: bool) -> None:
+            self._is_unused = False
+            for path in plan.hung:
+                output.note(f"the mount at {path} does not answer, so the command finds it empty")
             output.note(f"running in {folder}" + ("" if self._notes.network else ", with no network"))
             if in_memory:
                 output.note(
@@ -66,10 +86,7 @@ class Sandbox:
             command = Command(arguments, folder, environment)
             return process.run_inside(plan, command, self._notes.network, announce)
         except NoSandbox as obstacle:
-            self._refuse_if_needed(str(obstacle))
-            folder = self._folder(str(self._launch.mountpoint))
-            output.note(f"no sandbox ({obstacle}): running in {folder} with nothing isolated")
-        return process.run_plainly(Command(arguments, folder, environment))
+            raise self._refusal(str(obstacle)) from None
 
     def name_dropped_writes(self) -> None:
         """Those of earlier turns too."""
@@ -91,19 +108,27 @@ class Sandbox:
         is_there = first.start and (self._launch.mountpoint / first.name / first.start).is_dir()
         return os.path.join(root, first.name, first.start) if is_there else os.path.join(root, first.name)
 
-    def _refuse_if_needed(self, obstacle: str) -> None:
+    def _risk_without(self) -> str | None:
         """Some promises cannot be kept without a sandbox."""
-        launch = self._launch
         if self._notes.holds_token:
-            risk = "read the Git token"
-        elif launch.terms.hide and any(source.is_local for source in launch.sources):
-            risk = "read the hidden paths in the source itself"
-        elif not self._notes.network:
-            risk = "reach the network"
-        else:
-            return
-        reason = f"COMMAND could {risk}, because no sandbox can be made here ({obstacle})"
-        raise CheckfuError(Code.MACHINE, f"{reason}; `checkfu-mount doctor` says how to mend it")
+            return "read the Git token"
+        if self._launch.terms.hide and any(source.is_local for source in self._launch.sources):
+            return "read the hidden paths in the source itself"
+        return None if self._notes.network else "reach the network"
+
+    def _refusal(self, obstacle: str) -> CheckfuError:
+        output.note(f"to mend it: {remedy()}")
+        if not self._risk_without():
+            output.note("or give --no-sandbox, and COMMAND can read and change all that you can")
+        return CheckfuError(Code.MACHINE, f"COMMAND was not run: no sandbox can be made here ({obstacle})")
+
+
+def remedy() -> str:
+    """The command that lets this machine make a sandbox."""
+    if not shutil.which("bwrap"):
+        return "sudo apt-get install bubblewrap"
+    allow = "sudo sysctl -w user.max_user_namespaces=15000    # in a container, allow user namespaces"
+    return apparmor.namespace_remedy() or allow
 
 
 def _in_memory() -> Path | None:

@@ -53,23 +53,23 @@ def _unescaped(field: bytes) -> str:
     return os.fsdecode(re.sub(rb"\\([0-7]{3})", lambda match: bytes([int(match[1], 8)]), field))
 
 
-def canonical(path: str | os.PathLike[str]) -> Path:
+def canonical(path: str | os.PathLike[str], unentered: set[str] | None = None) -> Path:
     """Absolute and free of symlinks, as the table has it.
 
     It never looks into one of our mounts, which would wait for its daemon, and follow its sandbox's links.
+    `unentered` names the mounts to keep out of in their place.
     """
-    ours = {row.path for row in rows() if row.kind == FUSE_TYPE}
-    place, left, links = Path("/"), list(reversed(Path(path).absolute().parts)), 0
+    unentered = unentered or {row.path for row in rows() if row.kind == FUSE_TYPE}
+    # On strings, since `run` does this for each place that may hold a credential.
+    prefixes = tuple(f"{point}/" for point in unentered)
+    place, left, links = "/", os.fspath(Path(path).absolute()).split("/")[::-1], 0
     while left:
-        place = Path(os.path.normpath(place / left.pop()).replace("//", "/"))
-        if (
-            links < _MOST_LINKS
-            and ours.isdisjoint(map(str, (place, *place.parents)))
-            and os.path.islink(place)
-        ):
-            left += reversed(place.readlink().parts)
-            place, links = place.parent, links + 1
-    return place
+        place = os.path.normpath(os.path.join(place, left.pop()))
+        if links < _MOST_LINKS and not f"{place}/".startswith(prefixes) and os.path.islink(place):
+            target = os.readlink(place)
+            left += reversed(target.split("/"))
+            place, links = "/" if target.startswith("/") else os.path.dirname(place), links + 1
+    return Path(place)
 
 
 def is_dead(path: Path) -> bool:

@@ -95,17 +95,22 @@ def stores(home: str, variables: Mapping[str, str]) -> Iterator[str]:
         yield from _paths_in(variables.get(name, ""))
 
 
-def settings(home: str, variables: Mapping[str, str]) -> Iterator[tuple[str, bytes]]:
-    """Each settings file that holds a secret, and its text without it."""
+def settings(home: str, variables: Mapping[str, str]) -> list[str]:
+    """The files that may hold a secret among their settings."""
     paths = [f"{home}/{name}" for name in _SETTINGS_IN_HOME]
     paths += (f"{variables.get('XDG_CONFIG_HOME') or home + '/.config'}/{n}" for n in _SETTINGS_IN_CONFIG)
     paths += filter(None, map(variables.get, _SETTINGS_VARIABLES))
-    for path in paths:
-        if os.path.isfile(path) and os.access(path, os.R_OK):
-            with open(path, "rb") as file:
-                text = file.read()
-            if (cleaned := _SECRET_SETTING.sub(b"", _URL_USER.sub(rb"\1", text))) != text:
-                yield path, cleaned
+    return paths
+
+
+def without_secrets(path: str) -> bytes | None:
+    """The text of a settings file less its secrets, or None if it has none."""
+    if not (os.path.isfile(path) and os.access(path, os.R_OK)):
+        return None
+    with open(path, "rb") as file:
+        text = file.read()
+    cleaned = _SECRET_SETTING.sub(b"", _URL_USER.sub(rb"\1", text))
+    return None if cleaned == text else cleaned
 
 
 def environment(variables: Mapping[str, str], is_shared: Callable[[str], bool]) -> dict[str, str]:

@@ -3,6 +3,10 @@
 That process loads this module on every `run`, so it imports nothing.
 """
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterable
+
 # What that process reports, as the first byte of its one message.
 READY, FORBIDDEN, FAILED = b"r", b"n", b"f"
 
@@ -31,9 +35,16 @@ class Plan:
         self.mounts: list[str] = []
         """Every mountpoint of the host."""
         self.served: list[str] = []
-        """Those of FUSE. Their daemons may be stopped or cut off, so nothing here asks them anything."""
+        """Those of FUSE, whose daemons may be stopped, and others that hang. Nothing here looks into them."""
+        self.hung: list[str] = []
+        """Those that are covered because they hang, and could not be searched for credentials."""
 
 
 def within(path: str, folder: str) -> bool:
     """Whether `path` is `folder` or lies below it."""
     return path == folder or path.startswith(folder.rstrip("/") + "/")
+
+
+def nearest(path: str, folders: "Iterable[str]") -> str | None:
+    """The deepest of `folders` that is `path` or holds it."""
+    return max((folder for folder in folders if within(path, folder)), key=len, default=None)

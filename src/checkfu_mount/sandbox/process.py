@@ -135,7 +135,7 @@ def _namespaces(plan: Plan, network: bool) -> list[str]:
 
 
 def _is_refusal(reason: str) -> bool:
-    """Whether bubblewrap was denied something. No other failure may lead to a run without a sandbox."""
+    """Whether bubblewrap was denied something, which `doctor` has a remedy for."""
     signs = ("namespace", "not permitted", "Permission denied", "capset", "setuid")
     return reason.startswith("bwrap:") and any(sign in reason for sign in signs)
 

@@ -7,7 +7,7 @@ import resource
 import sys
 
 from ..plan import FAILED, FORBIDDEN, READY, Plan
-from . import kernel, view
+from . import kernel, restrictions, view
 
 
 def main() -> None:
@@ -29,8 +29,11 @@ def main() -> None:
         os.chdir(orders["folder"])
         meaning = FORBIDDEN
         _enter_user_namespace(*orders["user"])
+        meaning = FAILED
+        restrictions.apply()
     except OSError as error:
-        os.write(line, meaning + os.fsencode(f"{error.filename}: {error.strerror}"))
+        reason = f"{error.filename}: {error.strerror}" if error.filename else str(error)
+        os.write(line, meaning + os.fsencode(reason))
         os._exit(1)
     resource.setrlimit(resource.RLIMIT_NOFILE, limits)
     os.dup2(standard_error, 2)
@@ -59,7 +62,7 @@ def _enter_as_root() -> None:
 
     Only a process that stays outside the new namespace may map more than one.
     """
-    process = os.getpid()
+    process, proc = os.getpid(), kernel.new_mount("proc")
     wait, go = os.pipe()
     if not (helper := os.fork()):
         try:
@@ -76,6 +79,10 @@ def _enter_as_root() -> None:
     os.close(go)
     if os.waitpid(helper, 0)[1]:
         raise OSError(errno.EPERM, os.strerror(errno.EPERM), "mapping users")
+    # With a cgroup namespace, root could mount its cgroup anew, writable, and change the limits of the host's
+    # processes in it. This setting is the new user namespace's own, and is read-only to the command.
+    _write(f"/proc/self/fd/{proc}/sys/user/max_cgroup_namespaces", "0")
+    os.close(proc)
 
 
 def _write(path: str, text: str) -> None:

@@ -1,4 +1,4 @@
-"""The system calls for mounts and namespaces that Python's `os` lacks.
+"""The system calls for mounts, namespaces and Landlock that Python's `os` lacks.
 
 A mount is first made detached, as a descriptor, and attached later. That is how one can stay writable
 while everything attached is made read-only.
@@ -11,6 +11,7 @@ NEW_USER_NAMESPACE = 0x10000000
 
 # These calls have the same numbers on every architecture but Alpha and MIPS.
 _OPEN_TREE, _MOVE_MOUNT, _FSOPEN, _FSCONFIG, _FSMOUNT, _MOUNT_SETATTR = 428, 429, 430, 431, 432, 442
+_LANDLOCK_CREATE_RULESET, _LANDLOCK_RESTRICT_SELF = 444, 446
 _AT_FDCWD, _AT_RECURSIVE = -100, 0x8000
 _OPEN_TREE_CLONE = 1
 _FSOPEN_CLOEXEC = _FSMOUNT_CLOEXEC = 1
@@ -20,12 +21,32 @@ _FROM_DESCRIPTOR, _FOLLOW_TARGET = 0x4, 0x10
 _PRIVATE = 1 << 18
 _LAZILY = 2
 _SET_MASK, _SIGNAL_SET_BYTES = 2, 128
+_ASK_VERSION, _FIRST_VERSION_WITH_SCOPES, _SCOPE_ABSTRACT_SOCKETS = 1, 6, 1
 
 _libc = ctypes.CDLL(None, use_errno=True)
 
 
 def unshare(namespaces: int) -> None:
     _checked(_libc.unshare(namespaces), "a new namespace")
+
+
+def can_scope_sockets() -> bool:
+    """From Linux 6.12, unless Landlock was left out or switched off."""
+    try:
+        return _call("Landlock", _LANDLOCK_CREATE_RULESET, 0, 0, _ASK_VERSION) >= _FIRST_VERSION_WITH_SCOPES
+    except OSError:
+        return False
+
+
+def scope_sockets() -> None:
+    """From now on, only abstract sockets that this process or its children make can be reached.
+
+    No access to files is restricted, since Landlock would then forbid the mounts of a nested sandbox.
+    """
+    attributes = bytes((ctypes.c_uint64 * 3)(0, 0, _SCOPE_ABSTRACT_SOCKETS))
+    rules = _call("Landlock", _LANDLOCK_CREATE_RULESET, attributes, len(attributes), 0)
+    _call("Landlock", _LANDLOCK_RESTRICT_SELF, rules, 0)
+    os.close(rules)
 
 
 def reset_signals(defaults: list[int], blocked: list[int]) -> None:

@@ -29,9 +29,8 @@ def build(plan: Plan, as_root: bool) -> bool:
     kernel.make_read_only("/", recursive=True)
     for path in (SCRATCH, "/dev", "/dev/pts", "/proc"):
         kernel.make_writable(path)
-    if as_root:  # who needs no capability to change the kernel's settings
-        kernel.attach(kernel.copy_mount("/proc/sys"), "/proc/sys")
-        kernel.make_read_only("/proc/sys")
+    if as_root:
+        _seal_kernel_settings()
     mounts = _copies(overlays.read_only) | overlays.writable
 
     empty_folders = []
@@ -57,6 +56,17 @@ def build(plan: Plan, as_root: bool) -> bool:
     kernel.detach(SCRATCH)
     os.rmdir(SCRATCH)
     return overlays.in_memory
+
+
+def _seal_kernel_settings() -> None:
+    """Root needs no capability to write to the kernel's own entries in `/proc`, or to change their modes.
+
+    While parts of this `/proc` are covered, the kernel also refuses the command a new one without the covers.
+    """
+    for entry in list(os.scandir("/proc")):
+        if not (entry.name.isdigit() or entry.is_symlink()):
+            kernel.attach(kernel.copy_mount(entry.path), entry.path)
+            kernel.make_read_only(entry.path)
 
 
 def _attach_if_there(mount: int, path: str) -> bool:
@@ -108,9 +118,6 @@ def _place_session(session: int, seen_at: str) -> None:
         elif entry.path in copies:
             _make_mountpoint(entry.path, entry.is_dir())
             kernel.attach(copies[entry.path], entry.path)
-    # A nested sandbox may mount a `/proc` only if one is mounted with no part of it covered, and for root
-    # the kernel's settings are covered. This one counts, though the session is mounted over its path.
-    os.makedirs(f"{seen_at}/proc")
-    kernel.attach(kernel.new_mount("proc"), f"{seen_at}/proc")
+    os.mkdir(seen_at)
     kernel.attach(session, seen_at)
     kernel.make_read_only(parent)
