@@ -115,9 +115,10 @@ def test_each_event_is_kept_and_sent_once_whenever_its_daemon_dies(world):
         end_process(pid, signal.SIGKILL)
         eventually(lambda: reads(at_the_server(world, mounted)) == list("ab"))
         # The server keeps the next batch, and the daemon never hears so.
-        proxy.spoil["audit"] = lambda head, body: b""
+        withheld = []
+        proxy.spoil["audit"] = lambda head, body: withheld.append(body) or b""
         read_all(mounted, "cd")
-        eventually(lambda: "d" in reads(at_the_server(world, mounted)))
+        eventually(lambda: withheld)
         read_all(mounted, "ef")
         mounted.kill()
         assert reads(mounted.audit()) == names

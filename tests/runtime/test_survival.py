@@ -11,6 +11,7 @@ from contextlib import ExitStack
 
 import pytest
 
+from checkfu_mount.runtime.overlay.node import on_disk
 from tests.control_plane.api import Api, ok
 from tests.runtime.settlement.rig import patch_of
 from tests.support.probes import descriptor, files_holding, outcome, peek, poke
@@ -298,25 +299,29 @@ def test_a_withdrawal_while_no_daemon_runs_is_in_force_before_the_first_reply(st
     assert stage.world.mount_table() == []
 
 
-def test_dirty_mapped_pages_are_kept_through_a_revocation_while_no_daemon_runs(stage):
-    text = "." * 9000
-    session, key = (
-        stage.session(stage.tree(dict.fromkeys(("a", "in/gone"), text)), MODES),
-        stage.api.new_key(),
-    )
+def test_dirty_mapped_pages_are_kept_through_a_revocation_while_no_daemon_runs(world):
+    world.server_options = ["--lease", "2s"]
+    stage, text = Stage(world, Api(world.server, world.server.api_key), proxy=None), "." * 9000
+    tree, modes = stage.tree(dict.fromkeys(("a", "in/gone"), text)), ("checked", "leased")
+    session, key = stage.session(tree, modes), stage.api.new_key()
     mounted = stage.mount(session, api=key)
-    paths = [mounted.path / mode / name for mode in MODES for name in ("a", "own")]
+    # Now, because `status` has the kernel write its dirty pages.
+    pid, keeper = mounted.pid, mounted.keeper
+    paths = [mounted.path / mode / name for mode in modes for name in ("a", "own")]
     with ExitStack() as held, ThreadPoolExecutor(1) as pool:
-        for mode in MODES:
+        for mode in modes:
             write(mounted.path / mode, {"own": text})
-        for path in (mounted.root / "in/gone", *paths):
-            opened = held.enter_context(descriptor(path, os.O_RDWR))
-            for offset in (0, 8192):
-                poke(held.enter_context(mmap.mmap(opened, 5, offset=offset)), b"DIRTY")
+        files = [
+            held.enter_context(descriptor(path, os.O_RDWR)) for path in (mounted.root / "in/gone", *paths)
+        ]
+        pages = [
+            held.enter_context(mmap.mmap(file, 5, offset=offset)) for file in files for offset in (0, 8192)
+        ]
         shutil.rmtree(mounted.root / "in")
+        for page in pages:
+            poke(page, b"DIRTY")
         write(mounted.root, {"log": text})
         log = held.enter_context(descriptor(mounted.root / "log", os.O_WRONLY))
-        pid, keeper = mounted.pid, mounted.keeper
         os.kill(keeper, signal.SIGSTOP)
         try:
             end_process(pid, signal.SIGKILL)
@@ -329,6 +334,8 @@ def test_dirty_mapped_pages_are_kept_through_a_revocation_while_no_daemon_runs(s
     mounted.again(stage.admit(session))
     assert [path.read_text() for path in paths] == [f"DIRTY{text[5:8192]}DIRTY{text[8197:]}"] * len(paths)
     assert (mounted.root / "log").read_text() == text
+    # The deleted file's page has not brought it back into the overlay.
+    assert statuses(mounted)["checked"].overlay.bytes == 3 * on_disk(len(text))
 
 
 BUG = """

@@ -6,7 +6,7 @@ import threading
 from contextlib import suppress
 from urllib.parse import urlsplit
 
-_MOUNT_REQUEST = re.compile(rb"(?:GET|POST) /v1/mount/(channel|bindings/\w+/(?:content|manifest))\S*")
+_MOUNT_REQUEST = re.compile(rb"(?:GET|POST) /v1/mount/(channel|bindings/\w+/(?:content|manifest|audit))\S*")
 _PIECE = 1 << 16
 
 
@@ -85,7 +85,7 @@ class FaultProxy:
         while piece := link.client.recv(_PIECE):
             if request := _MOUNT_REQUEST.match(piece):
                 link.kind, link.path = request[1].decode().rpartition("/")[2], request[0].decode()
-            elif link.kind != "channel" and not piece.startswith(b'{"objects"'):
+            elif link.kind != "channel" and not piece.startswith((b'{"objects"', b'{"id"')):
                 link.kind = link.path = ""
             if link.era == self._era:
                 link.server.sendall(piece)
