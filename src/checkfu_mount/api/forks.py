@@ -126,6 +126,8 @@ class Seeding:
         self._thread = ThreadPoolExecutor(1)
         # Not in the thread: kept work is mounted for this, which an interruption has to be able to undo.
         points = _patiently(self._ignored_files) if fork.ignored_only else None
+        if points is None and fork.parent.state.holds_late_pages():
+            points = _patiently(lambda: fork.parent.fork_points(fork.checkpoint))
         self._seeded: Future[list[ForkPoint]] = self._thread.submit(self._seed, points)
 
     def finish(self, admitted: Admitted) -> None:

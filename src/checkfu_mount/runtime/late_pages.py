@@ -20,10 +20,10 @@ from ..host import durable
 from .binding import Binding, Handle
 from .overlay.node import Node
 from .refusals import Denied, NoSpace, ReadOnly
+from .state import LATE_PAGES
 
 log = logging.getLogger(__name__)
 
-_FOLDER = "late-pages"
 _CHECK = struct.Struct("<II")  # length, checksum
 _PLACE = struct.Struct("<QQ")  # node, offset
 
@@ -40,7 +40,7 @@ class LatePages:
     """Those of one binding. Each daemon appends to a file of its own, so only a last record can be torn."""
 
     def __init__(self, binding_folder: Path, most_bytes: int) -> None:
-        self._folder, self._room = binding_folder / _FOLDER, most_bytes
+        self._folder, self._room = binding_folder / LATE_PAGES, most_bytes
         self._path = self._folder / str(max((int(path.name) for path in self._files()), default=0) + 1)
 
     def keep(self, number: int, offset: int, data: bytes) -> None:

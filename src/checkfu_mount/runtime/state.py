@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from .records import Record as Record
 
 _FINISHED_KEPT = 20
+LATE_PAGES = "late-pages"
 
 
 def __getattr__(name: str) -> object:
@@ -140,6 +141,10 @@ class StateFolder:
 
     def holds_work(self) -> bool:
         return any(self.bindings.glob("*/version"))
+
+    def holds_late_pages(self) -> bool:
+        """Whether some of its work joins the overlay only at the next mount: see `late_pages.py`."""
+        return any(self.bindings.glob(f"*/{LATE_PAGES}/*"))
 
     def erase_binding(self, binding_id: str, keep_audit: bool = False) -> None:
         folder = self.bindings / binding_id

@@ -14,6 +14,7 @@ from tests.support.probes import descriptor, outcome, peek, poke, send
 from tests.support.repos import Link
 from tests.support.stage import MODES, binding_id, in_kernel
 from tests.support.ways import remount
+from tests.support.world import end_process
 
 FILES = {"a": "alpha" * 10, "b": "bravo", "c": "charlie", "link": Link("a"), "folder/inner": "inner"}
 
@@ -124,6 +125,16 @@ def test_a_dirty_page_is_kept_although_the_rest_of_its_file_can_no_longer_be_fet
     (mounted.root / "large").write_bytes(b"later" + large[5:])
     remount(mounted)
     assert (mounted.root / "large").read_bytes()[:5] == b"later"
+
+
+def test_a_fork_has_the_dirty_page_that_its_parents_unmount_set_aside(world):
+    source, place = world.repo({"large": random.Random(0).randbytes(6 << 20)}), world.folder / "mnt"
+    world.cli("mount", place, "--source", source, "--read-write", "--name", "parent", "--cache-size", "1MiB")
+    daemon = world.json("status", place)["pid"]
+    with descriptor(place / "repo/large", os.O_RDWR) as opened, mmap.mmap(opened, 4096) as mapping:
+        poke(mapping, b"DIRTY")
+        end_process(daemon, signal.SIGTERM)
+    assert world.cli("run", "--from", "parent", "--keep", "--", "head", "-c5", "large").stdout == "DIRTY"
 
 
 def test_a_program_that_touches_a_revoked_mapping_gets_sigbus(stage, mounted):
