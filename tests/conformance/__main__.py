@@ -8,9 +8,9 @@ import traceback
 from tests.support.ways import WAYS
 from tests.support.world import World
 
-from . import durability, newcomer, programs, scale, survival
+from . import durability, newcomer, nodes, programs, scale, survival
 
-JOBS = programs.JOBS | scale.JOBS | durability.JOBS | survival.JOBS | newcomer.JOBS
+JOBS = programs.JOBS | scale.JOBS | durability.JOBS | survival.JOBS | newcomer.JOBS | nodes.JOBS
 
 
 def main():

@@ -44,6 +44,10 @@ class Cluster(ExitStack):
         self.api_key = written[0] if written else None
         return self
 
+    def kill(self):
+        for node in self.nodes:
+            node.kill()
+
     @property
     def url(self):
         return next(self._turns).url
