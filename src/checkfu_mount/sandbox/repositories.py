@@ -7,6 +7,8 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
+from ..core.git import alternates
+
 
 def other_copies(source: Path) -> set[Path]:
     """For a plain folder inside a repository, that is the repository's Git folder and other work trees."""
@@ -38,9 +40,8 @@ def _object_folders(objects: Path, seen: set[Path]) -> Iterator[Path]:
     if (objects := objects.resolve()) not in seen:
         seen.add(objects)
         yield objects
-        for line in _read(objects / "info/alternates").splitlines():
-            if line and not line.startswith(b"#"):
-                yield from _object_folders(objects / os.fsdecode(line), seen)
+        for path in alternates(_read(objects / "info/alternates")):
+            yield from _object_folders(objects / os.fsdecode(path), seen)
 
 
 def _pointed_at(pointer: Path, prefix: bytes = b"") -> Path | None:
