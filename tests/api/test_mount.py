@@ -69,7 +69,7 @@ def test_async_code_admits_mounts_settles_and_revokes(world, backend):
                 assert (await mounted.status()).bindings[0].authority == "closed"
 
     anyio.run(harness, backend=backend)
-    assert leftovers(world) == [server.pid]
+    assert leftovers(world) == []
 
 
 @pytest.mark.parametrize("backend", ["trio", "asyncio"])

@@ -31,7 +31,10 @@ def git_children(pid):
     found = []
     for child in Path(f"/proc/{pid}/task/{pid}/children").read_text().split():
         with suppress(OSError):
-            found += [int(child)] * (b"check-ignore" in Path(f"/proc/{child}/cmdline").read_bytes())
+            # Not while it is still `setpriv`, which may not have tied its life to the daemon's yet.
+            found += [int(child)] * Path(f"/proc/{child}/cmdline").read_bytes().startswith(
+                b"git\0check-ignore"
+            )
     return found
 
 
