@@ -2,6 +2,7 @@
 
 import errno
 import os
+import re
 import signal
 from concurrent.futures import ThreadPoolExecutor
 
@@ -23,12 +24,16 @@ def customised(world, code):
 
 def read_across_a_kill(world, mounted):
     """A read that the daemon has taken, and cannot answer before it dies, since the server is stopped."""
+
+    def progress():
+        return re.findall('operation="read".*', mounted.metrics()), mounted.status().checks
+
     with open(mounted.root / "a", "rb", buffering=0) as file, ThreadPoolExecutor(1) as pool:
-        pid, asked = mounted.pid, mounted.status().checks
+        pid, before = mounted.pid, progress()
         os.kill(world.server.pid, signal.SIGSTOP)
         try:
             reading = pool.submit(file.read, 3)
-            eventually(lambda: 'operation="read"' in mounted.metrics() or mounted.status().checks > asked)
+            eventually(lambda: progress() != before)
             end_process(pid, signal.SIGKILL)
         finally:
             os.kill(world.server.pid, signal.SIGCONT)
