@@ -50,9 +50,10 @@ def spread(data: Path, asked: Repetition, done: Withdrawal) -> Withdrawal:
 
 
 def _relatives(data: Path, asked: Repetition) -> Iterator["_Relative"]:
+    own_key = _vault_key(data)
     for state in StateFolder.all():
         if not state.problem() and (record := state.read()) and not record.finished:
-            is_copy = state.plane != data and _vault_key(state.plane) == _vault_key(data)
+            is_copy = own_key is not None and state.plane != data and _vault_key(state.plane) == own_key
             descends = asked.id in record.forked_from and not asked.keep_forks
             if is_copy or descends:
                 yield _Relative(state, asked, is_copy, descends)
@@ -102,7 +103,7 @@ class _Relative:
                 try:
                     replies.append(await plane.call(Withdrawal, "POST", REPEAT_PATH, request))
                 except CheckfuError as error:
-                    # It was made after the copy was.
+                    # This copy does not know what was made on another after the two parted.
                     if error.code != Code.NOT_FOUND:
                         raise
         return next(iter(replies), None)

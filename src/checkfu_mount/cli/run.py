@@ -4,7 +4,7 @@ import dataclasses
 import os
 import subprocess
 import sys
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -112,6 +112,8 @@ def run_command(context: click.Context, /, sources: list[str], resume: str | Non
                 output.note(f"{left_out}; --uncommitted brings them")
         ending = sandbox.run(context.meta["command"])
         sandbox.name_dropped_writes()
+        if any(source.kind == "url" for source in launch.sources):
+            _name_missing_history(mount)
         settles = not (ending.interrupted or given["keep"])
         if settles and ending.status and _writes_back(mount):
             output.note(f"the command failed with status {ending.status}, so nothing was sent")
@@ -141,6 +143,16 @@ def _with_choices(notes: Notes, given: dict[str, Any]) -> Notes:
     }
     chosen |= {"network": given["network"], "shares": list(given["shares"]) or None}
     return dataclasses.replace(notes, **{name: value for name, value in chosen.items() if value is not None})
+
+
+def _name_missing_history(mount: Mount) -> None:
+    """A host's history is fetched while the command runs, so what it lacks was not known at the start."""
+    # If the mount has failed, settling says so.
+    with suppress(CheckfuError):
+        for binding in mount.status().bindings:
+            for sentence in binding.missing:
+                if sentence.startswith("the history"):
+                    output.note(sentence)
 
 
 def _writes_back(mount: Mount) -> bool:

@@ -232,6 +232,23 @@ def test_a_host_that_is_down_fails_git_for_that_time_only_and_holds_up_no_other_
         assert mounted.status().bindings[0].missing == []
 
 
+def test_a_host_that_has_pruned_the_commit_gives_a_shallow_clone_and_run_says_so(world, monkeypatch):
+    with running_github() as host:
+        hosted, serve = host.create(world.repo({"a": ""})), host._serve_git
+        other = world.repo({"b": ""}, "other")
+
+        def pruning(request, *more):
+            if b"want " in request.body and b"deepen" not in request.body:
+                hosted.git("fetch", "--quiet", other, "+main:main")
+                hosted.git("gc", "--quiet", "--prune=now")
+            return serve(request, *more)
+
+        monkeypatch.setattr(host, "_serve_git", pruning)
+        command = ("--", "git", "rev-parse", "--is-shallow-repository")
+        done = world.cli("run", f"{host.url}/{hosted.name}", *command, env={"CHECKFU_GIT_TOKEN": host.token})
+    assert (done.stdout, "the history is left out" in done.stderr) == ("true\n", True)
+
+
 def test_a_slow_host_delays_only_git_and_no_revocation(world, monkeypatch):
     with running_github() as host:
         url, serve = f"{host.url}/{host.create(grown(world)).name}", host._serve_git
