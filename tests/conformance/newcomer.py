@@ -86,7 +86,8 @@ def readme(world, _way):
         checkout = f"{HOME}/checkfu-mount"
         for command, shown in readme_session():
             said = machine.shell(command, checkout).replace(HOME, "~")
-            said = re.sub(r"^setup: .*\n", "", said, flags=re.MULTILINE)
+            # The README leaves out what the first command says while it installs, and what apt adds to that.
+            said = re.sub(r"^(setup|debconf): .*\n", "", said, flags=re.MULTILINE)
             assert without_sizes(said) == without_sizes(shown), said
         assert machine.shell("git status --short", checkout) == " M README.md\n?? NOTES.md\n"
         tests = os.environ.get("TESTS", "tests/docs tests/sandbox")
