@@ -1,3 +1,3 @@
 """A FUSE mount for agent sandboxes. The Python API is `checkfu_mount.api`."""
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"

@@ -72,6 +72,14 @@ def test_answers_come_in_order_and_only_checks_are_counted(api):
     assert ok(api.get(f"runs/{run.id}"))["checks"] == 400
 
 
+def test_the_channel_answers_a_ping_and_returns_a_close(api):
+    with api.mounted(api.file()).channel() as channel:
+        assert channel.socket.ping(b"there?").wait(20)
+        assert channel.ask() == {}
+        channel.socket.close()
+        assert channel.socket.protocol.close_rcvd.code == 1000
+
+
 def test_the_channel_refuses_strangers_and_garbage(api):
     run = api.mounted(api.file())
     for garbage in ("{", '{"t":"ask"}', b"binary", "x" * 5000):

@@ -122,17 +122,19 @@ def index_listing(data):
 
 
 def websocket_frames(data):
-    def messages(pieces):
-        decoder, found = frames.Decoder(), []
+    def messages(pieces, masked):
+        decoder, found = frames.Decoder(masked), []
         with suppress(Malformed):
             for piece in pieces:
                 decoder.feed(piece)
                 found += iter(decoder.take, None)
         return found
 
-    whole = messages([data])
-    assert whole == messages(bytes([byte]) for byte in data)
-    assert {opcode for opcode, _ in whole} <= {frames.TEXT, frames.CLOSE, frames.PING, frames.PONG}
+    for masked in (False, True):
+        whole = messages([data], masked)
+        assert whole == messages((bytes([byte]) for byte in data), masked)
+        assert whole == messages((frames.encode(*message, masked) for message in whole), masked)
+        assert {opcode for opcode, _ in whole} <= {frames.TEXT, frames.CLOSE, frames.PING, frames.PONG}
 
 
 def export_line(data):
@@ -269,7 +271,13 @@ _JOURNAL = _sample_journal()
 
 TARGETS = {
     "index": (index_listing, [b"a/b\0c\td/\0../e"]),
-    "frames": (websocket_frames, [b"\x81\x02{}\x01\x01a\x89\x00\x80\x7e\x00\x01b\x88\x02\x03\xe8"]),
+    "frames": (
+        websocket_frames,
+        [
+            b"\x81\x02{}\x01\x01a\x89\x00\x80\x7e\x00\x01b\x88\x02\x03\xe8",
+            b"\x01\x81key!a\x89\x80key!\x80\xfe\x00\x05key!hello",
+        ],
+    ),
     "export": (export_line, [_sample_export()]),
     "json": (json_values, [rb'{"a\\":[1,"\",[",{"b":[]}],"c":null}']),
     "upload": (uploaded_file, [rb"a/\xff\\b YS9i"]),
