@@ -22,8 +22,8 @@ from .audit_file import Place, TrailFile
 log = logging.getLogger(__name__)
 
 _MOST_UNWRITTEN = 100_000
-# Under the size at which the server makes a request wait its turn.
-_BATCH_BYTES = MIB // 5
+# Half of a line is not sent, which keeps most batches under the size at which the server makes one wait.
+_BATCH_BYTES = 2 * MIB // 5
 _BETWEEN_SENDINGS, _LAST_CHANCE = 1.0, 2.0
 _PASSING = (Code.UNREACHABLE, Code.UNAVAILABLE, Code.INTERNAL)
 _BOOKMARK_BYTES = 256

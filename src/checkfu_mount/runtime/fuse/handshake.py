@@ -16,8 +16,9 @@ _OUT_FLAGS2 = 16 + 32
 
 # A lookup does not queue behind a listing of the same folder that waits for its check.
 _PARALLEL_DIROPS = 1 << 18
-# The daemon clears set-id bits itself, so the kernel need not ask for the mode before each chown.
-_HANDLE_KILLPRIV = 1 << 19
+# The daemon clears set-id bits itself, so the kernel need not ask for the mode before each chown. With the
+# second version of the flag, it does not ask for a file's capabilities before each write either.
+_HANDLE_KILLPRIV = 1 << 19 | 1 << 28
 # A path through a symlink takes no request. It holds for the whole mount.
 _CACHE_SYMLINKS = 1 << 23
 # Linux 6.6: shared mappings of files whose reads bypass the page cache.
