@@ -46,10 +46,11 @@ def audit(arena, rounds):
 
 
 def xattrs(arena, rounds):
-    """What extended attributes cost an untar that uses none. Under 5% they would be on by default."""
-    mounts = [partial(arena.ours, "700", "--read-write", mount_options=flag) for flag in (["--xattrs"], [])]
+    """What extended attributes cost an untar that uses none."""
+    flags = (["--xattrs"], ["--no-xattrs"])
+    mounts = [partial(arena.ours, "700", "--read-write", mount_options=flag) for flag in flags]
     ours, bare = medians(3 * rounds, *(partial(_unpack, each) for each in mounts))
-    yield Row("Untar 7k files and `rm -rf`, `--xattrs`", ours, "without", bare)
+    yield Row("Untar 7k files and `rm -rf`, with extended attributes", ours, "`--no-xattrs`", bare, 1 / 1.05)
 
 
 def git_status(arena, rounds):

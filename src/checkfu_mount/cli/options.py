@@ -101,9 +101,7 @@ mount_options = _group(
     click.option(
         "--max-total-size", "max_total_bytes", type=SIZE, help="All of them.  [default: 1GiB; 20MiB]"
     ),
-    click.option(
-        "--xattrs/--no-xattrs", default=None, help="Store user extended attributes. Writes cost more."
-    ),
+    click.option("--xattrs/--no-xattrs", default=None, help="Store user xattrs.  [default: xattrs]"),
     click.option("--audit/--no-audit", default=None, help="Keep an audit trail.  [default: audit]"),
 )
 

@@ -147,7 +147,8 @@ class Daemon:
         covered = [member for member in session.members if member.kernel_overlay]
         places = {member.binding: below_mount_root(member.spec.mount_path) for member in covered}
         origins = Origins(settings.mountpoint, places, await self._background())
-        kind = AdapterWithXattrs if settings.options.xattrs else Adapter
+        own = [member for member in session.members if member.settler and not member.kernel_overlay]
+        kind = AdapterWithXattrs if settings.options.xattrs and own else Adapter
         late_pages = {member.binding: member.late_pages for member in session.members}
         adapter = kind(layout, self._caches, pump, origins, late_pages)
         self._stack.callback(log.info, "unmounted")
@@ -157,7 +158,6 @@ class Daemon:
         for member in session.members if settings.takes_over else ():
             self._caches.sweep_unlinked(member.binding)
         if settings.takes_over:
-            own = [member for member in session.members if member.settler and not member.kernel_overlay]
             await adapter.once.outdate_failed(member.binding for member in own)
         await enforcer.cleared()
 

@@ -28,7 +28,7 @@ class MountOptions:
     max_file_bytes: int | None = None
     max_total_bytes: int | None = None
     audit: bool = True
-    xattrs: bool = False
+    xattrs: bool = True
     seen_at: str | None = None
     """Where the sandbox sees the mount, if not at the mountpoint. It makes the first `git status` fast."""
     allow_clear_text: bool = False

@@ -15,7 +15,7 @@ def test_names_do_not_cross_bindings_and_the_folders_above_them_do_not_change(wo
     assert outcome(os.link, top / "one/file", top / "other/new") == "EXDEV"
     assert outcome(os.mkdir, top / "third") == outcome(os.rename, top / "one", top / "third") == "EROFS"
     assert outcome(rename, top / "one/file", top / "one/new", WHITEOUT) == "EINVAL"
-    assert outcome(os.setxattr, top / "one/file", "user.note", b"") == "ENOTSUP"
+    assert outcome(os.setxattr, top, "user.note", b"") == "EROFS"
     assert not (top / "one/file").samefile(top / "other/file")
 
 

@@ -33,6 +33,11 @@ def test_a_change_of_owner_asks_for_no_attributes(mounted):
     assert cost(mounted, "getattr", lambda: os.chown(path, os.geteuid(), -1)) == 0
 
 
+def test_writes_through_the_page_cache_do_not_each_ask_for_capabilities(mounted):
+    with (mounted.root / "new").open("x+b", buffering=0) as file:
+        assert cost(mounted, "getxattr", lambda: [file.write(b"x") for _ in range(10)]) == 1
+
+
 def test_a_new_file_bypasses_the_page_cache_until_its_maker_closes_it_under_any_daemon(mounted):
     def read_thrice():
         with descriptor(mounted.root / "new") as opened:

@@ -35,7 +35,7 @@ def exercise(root):
 
 
 def test_they_behave_as_on_a_disk_and_last_through_kills_remounts_and_rollbacks(world):
-    mounted = world.mounted(FILES, mount_options=["--xattrs"])
+    mounted = world.mounted(FILES)
     file = mounted.root / "file"
     assert exercise(mounted.root) == exercise(write(world.folder / "native", FILES))
     mounted.kill()
@@ -50,5 +50,11 @@ def test_they_behave_as_on_a_disk_and_last_through_kills_remounts_and_rollbacks(
     assert outcome(os.setxattr, file, "trusted.a", b"") == ("EPERM" if os.geteuid() else "ENOTSUP")
 
 
-def test_without_the_option_they_are_refused(world):
-    assert outcome(os.setxattr, world.mounted(FILES).root / "file", "user.a", b"") == "ENOTSUP"
+def test_they_can_be_switched_off(world):
+    root = world.mounted(FILES, mount_options=["--no-xattrs"]).root
+    assert outcome(os.setxattr, root / "file", "user.a", b"") == "ENOTSUP"
+
+
+def test_a_mount_that_cannot_be_written_has_none(world):
+    root = world.mount(world.admit(world.repo(FILES))).root
+    assert outcome(os.listxattr, root / "file") == "ENOTSUP"

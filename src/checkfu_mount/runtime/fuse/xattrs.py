@@ -1,7 +1,7 @@
-"""The handlers for extended attributes, which a mount has only with `--xattrs`.
+"""The handlers for extended attributes, which a mount has only if it has a default overlay to keep them in.
 
-Once a filesystem answers `getxattr`, the kernel asks it for `security.capability` before every write and
-change of owner. Without these handlers it is told ENOSYS once, and never asks again.
+Once a filesystem answers `getxattr`, the kernel asks it for `security.capability` before each change of
+owner, and overlayfs asks at each lookup. Without these handlers it is told ENOSYS once, and never asks again.
 """
 
 from collections.abc import Sequence
