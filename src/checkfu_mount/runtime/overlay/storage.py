@@ -33,7 +33,7 @@ from .tables import Tables
 log = logging.getLogger(__name__)
 
 _COMMIT_SECONDS = 5
-_COMMIT_JOURNAL_BYTES = 8 * MIB
+_COMMIT_JOURNAL_BYTES = 2 * MIB
 _COMMIT_RELEASED_BYTES = 64 * MIB
 _DELETE_SECONDS = 0.1
 _MOST_UNSYNCED = 100_000
