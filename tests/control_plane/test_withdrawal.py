@@ -69,7 +69,8 @@ def test_answers_come_in_order_and_only_checks_are_counted(api):
         for number in range(500):
             channel.send("ask", n=number, check=number % 5 > 0)
         assert [channel.receive("answer")["n"] for _ in range(500)] == list(range(500))
-    assert ok(api.get(f"runs/{run.id}"))["checks"] == 400
+    # Of several nodes, the one that had the channel stores its count just after the channel has closed.
+    assert eventually(lambda: ok(api.get(f"runs/{run.id}"))["checks"]) == 400
 
 
 def test_the_channel_answers_a_ping_and_returns_a_close(api):

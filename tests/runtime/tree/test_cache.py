@@ -1,9 +1,11 @@
 """The cache that daemons share: what it saves, and what it never keeps."""
 
+import fcntl
 import os
 import random
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 
 import pytest
 
@@ -27,7 +29,11 @@ def fetched(*mounts):
 
 
 def kept(world):
-    return sum({status.st_ino: status.st_size for status in map(os.stat, cache_files(world))}.values())
+    """At one instant: a prefetch may still be adding units and trimming others, which this lock holds up."""
+    with ExitStack() as locks:
+        for ledger in (world.folder / "state").glob("*/cache/ledger"):
+            fcntl.flock(locks.enter_context(ledger.open()), fcntl.LOCK_EX)
+        return sum({status.st_ino: status.st_size for status in map(os.stat, cache_files(world))}.values())
 
 
 def on_this_host(world, content):

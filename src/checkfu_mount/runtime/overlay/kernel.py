@@ -85,6 +85,7 @@ class KernelOverlay:
         self._shortcuts: list[int] = []
         """Descriptors that stand for very deep folders during a snapshot."""
         self._sealed = self._frozen = False
+        self._remounting, self._is_remount_due = trio.Lock(), False
         self._mounted = mounts.Mounted(target, "overlay") in mounts.table()
 
     async def mount(self) -> None:
@@ -138,8 +139,9 @@ class KernelOverlay:
                 os.close(self._shortcuts.pop())
             with trio.CancelScope(shield=True):
                 await trio.to_thread.run_sync(mounts.thaw, self._disk)
-                if self._sealed:
-                    await self.seal()
+                if self._sealed or self._is_remount_due:
+                    with suppress(CheckfuError):
+                        await self._remount()
 
     async def seal(self) -> None:
         """The kernel refuses while a file is open for writing; what is then written is a later change."""
@@ -153,9 +155,13 @@ class KernelOverlay:
             await self._remount()
 
     async def _remount(self) -> None:
-        if self._mounted and not self._frozen:
-            options = f"remount,bind,{'ro' if self._sealed else 'rw'},nosuid,nodev"
-            await self._run("mount", "--no-canonicalize", "-o", options, self._target)
+        """One at a time, so that the last wish wins. While the disk is frozen, the thaw does it."""
+        self._is_remount_due = True
+        async with self._remounting:
+            if self._mounted and not self._frozen:
+                self._is_remount_due = False
+                options = f"remount,bind,{'ro' if self._sealed else 'rw'},nosuid,nodev"
+                await self._run("mount", "--no-canonicalize", "-o", options, self._target)
 
     def is_untouched(self) -> bool:
         return not (self._upper.exists() and any(self._upper.iterdir()))

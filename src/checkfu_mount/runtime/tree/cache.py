@@ -73,7 +73,9 @@ class Cache:
                     # At its full size from now, so that another's recount includes it.
                     file.truncate(len(plain))
                 file.write(plain)
-            os.rename(draft, f"{self._folder}/{name}")
+            # A recount that had listed the draft would not find it again.
+            with self._counting():
+                os.rename(draft, f"{self._folder}/{name}")
         except OSError:
             with suppress(OSError):
                 os.unlink(draft)
