@@ -155,9 +155,9 @@ class Daemon:
         await self._stack.enter_async_context(mounted(adapter, settings, self._stop))
         self._stack.enter_context(self._caches.connected())
         (await self._background()).start_soon(enforcer.watch)
-        for member in session.members if settings.takes_over else ():
-            self._caches.sweep_unlinked(member.binding)
         if settings.takes_over:
+            for member in session.members:
+                self._caches.sweep_unlinked(member.binding)
             await adapter.once.outdate_failed(member.binding for member in own)
         await enforcer.cleared()
 

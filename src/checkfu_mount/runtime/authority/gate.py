@@ -83,9 +83,6 @@ class Gate:
     def apply(self, event: Event) -> None:
         self._enter(after(self._state, event))
 
-    def wake(self) -> None:
-        """Until `overlay/private.py` stops calling it."""
-
     def close(self, denial: str, cause: Cause | None = None) -> None:
         """`Event.CLOSE`, with its reason."""
         self.denial, self.cause = denial, cause
